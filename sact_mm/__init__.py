@@ -1,0 +1,6 @@
+"""Few-shot action recognition for MMAction2.
+
+Importing this package is cheap. Importing ``sact_mm.engine`` registers every component.
+"""
+
+__version__ = "0.1.0"

@@ -1,0 +1,70 @@
+"""SA-CT: Zhang et al., "On the Importance of Spatial Relations for Few-shot Action Recognition", ACM MM 2023."""
+
+import torch
+from einops import rearrange, reduce
+from mmaction.registry import MODELS
+from torch import Tensor, nn
+
+from sact_mm.errors import UserError
+from sact_mm.models.features import Features
+from sact_mm.models.heads.base import FewShotHead
+from sact_mm.models.heads.cross_attention import CrossAttention, squared_norm
+
+DISTANCES = ("per_frame", "frame_mean")
+
+
+@MODELS.register_module()
+class SCAHead(FewShotHead):
+    """Spatial cross-attention: each query patch finds its match anywhere in a class's frames.
+
+    Args:
+        key_dim: Channels of queries and keys.
+        value_dim: Channels of values.
+        cpe: Add the conditional positional encoding, a depthwise 3 x 3 convolution.
+        distance: ``per_frame`` averages the frames' squared distances (the paper's Fig. 3);
+            ``frame_mean`` averages the residuals over frames first (its Eq. 6).
+        query_chunk: The most queries to match at once.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_frames: int,
+        *,
+        key_dim: int = 1152,
+        value_dim: int = 1152,
+        cpe: bool = True,
+        distance: str = "per_frame",
+        query_chunk: int = 25,
+    ) -> None:
+        super().__init__(in_channels, num_frames)
+        if distance not in DISTANCES:
+            raise UserError(f"model.head.distance must be one of {DISTANCES}; got {distance!r}.")
+        self.distance = distance
+        self.query_chunk = query_chunk
+        self.cpe = nn.Conv2d(in_channels, in_channels, 3, padding=1, groups=in_channels) if cpe else None
+        self.cross = CrossAttention(in_channels, key_dim, value_dim)
+
+    def embed(self, features: Features) -> Tensor:
+        """Return keys and values, ``(clip, time, row, col, key_dim + value_dim)``."""
+        tokens = features.tokens
+        if self.cpe is not None:
+            position = self.cpe(rearrange(tokens, "clip time row col dim -> (clip time) dim row col"))
+            tokens = tokens + rearrange(position, "(clip time) dim row col -> clip time row col dim", clip=len(tokens))
+        return self.cross.project(tokens)
+
+    def match(self, query: Tensor, support: Tensor, support_labels: Tensor) -> Tensor:
+        logits = []
+        for part in query.split(self.query_chunk):
+            residuals = self.cross.residuals(part.flatten(2, 3), support.flatten(2, 3), support_labels)
+            if self.distance == "frame_mean":
+                residuals = residuals.mean(1, keepdim=True)
+            logits.append(-reduce(squared_norm(residuals), "way time query patch -> query way", "mean"))
+        return torch.cat(logits)
+
+    def attention(self, query: Tensor, support: Tensor, support_labels: Tensor) -> Tensor:
+        """Return the weights of ``match``, ``(query, way, time, patch, shot, support patch)``.
+
+        Patches are numbered row by row.
+        """
+        return self.cross.weights(query.flatten(2, 3), support.flatten(2, 3), support_labels)
