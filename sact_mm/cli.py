@@ -52,6 +52,15 @@ def add_config_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_group_pattern(parser: argparse.ArgumentParser) -> None:
+    """Add the flag that says which clips come from one recording."""
+    parser.add_argument(
+        "--group-pattern",
+        metavar="REGEX",
+        help="the part of a clip's name that names its recording or person (default: read groups.txt, if any)",
+    )
+
+
 def add_job_options(parser: argparse.ArgumentParser) -> None:
     """Add the flags that MMAction2's train and test scripts share."""
     parser.add_argument("--work-dir", help="output folder (default: work_dirs/<config name>)")

@@ -2,6 +2,7 @@
 
 Importing this module applies them. It must be imported before ``mmaction.models``.
 """
+# ruff: noqa: E402
 
 import sys
 import types
@@ -9,27 +10,20 @@ import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
-from sact_mm.errors import UserError
+import sact_mm.opencv  # noqa: F401
+from sact_mm.cli import RESOURCES
 
 # The OpenMMLab packages date from 2023, and newer torch and setuptools warn of what they use.
 for _message in ("pkg_resources is deprecated", r".*torch\.jit\.\w+` is deprecated", ".*`TorchScript` support"):
     warnings.filterwarnings("ignore", message=_message)
 warnings.filterwarnings("ignore", category=FutureWarning, module=r"(mmengine|mmcv|mmaction|mmpretrain)\.")
 warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*(mmengine|mmcv|mmaction|mmpretrain)")
+# mmcv-lite has no compiled operators, and nothing here needs them.
+warnings.filterwarnings("ignore", message="Fail to import ``MultiScaleDeformableAttention``")
 
-# The toolboxes install desktop OpenCV, which needs system libraries that bare servers lack.
-try:
-    import cv2  # noqa: F401
-except ImportError as _error:
-    raise UserError(
-        f"OpenCV does not load ({_error}). On Debian or Ubuntu, run: apt-get install libgl1 libglib2.0-0"
-    ) from _error
-
-import mmaction.registry
 import mmaction.utils.dependency
 import mmpretrain.utils.dependency
-from mmengine.config.utils import MODULE2PACKAGE
-from mmengine.registry import Registry
+from mmengine.config import Config
 
 # Their multimodal models fail to import beside a current `transformers`.
 mmaction.utils.dependency.WITH_MULTIMODAL = False
@@ -46,9 +40,20 @@ if not (Path(mmaction.__file__).parent / "models/localizers/drn/drn.py").exists(
     vars(_drn)["DRN"] = _missing_drn
     sys.modules[_drn.__name__] = _drn
 
-# `_base_ = ['sact_mm::...']` works only for packages that MMEngine lists. It stamps the base with
-# the scope `sact_mm`, which then needs registries: empty children of MMAction2's.
-MODULE2PACKAGE["sact_mm"] = "sact_mm"
-for _parent in vars(mmaction.registry).values():
-    if isinstance(_parent, Registry) and _parent.scope == "mmaction":
-        Registry(_parent.name, parent=_parent, scope="sact_mm", locations=_parent._locations)
+_upstream_cfg_path = Config._get_cfg_path
+
+
+def _cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
+    if cfg_path.startswith("sact_mm::"):
+        return str((RESOURCES / "configs" / cfg_path.removeprefix("sact_mm::")).resolve()), None
+    return _upstream_cfg_path(cfg_path, filename)
+
+
+# `_base_ = ['sact_mm::...']`: MMEngine accepts only the packages that it lists, only configs in a
+# subfolder, and stamps the base with a scope of the package's name. Ours is MMAction2's scope.
+Config._get_cfg_path = staticmethod(_cfg_path)  # type: ignore[method-assign]
+
+
+def stop_workers(batches: object) -> None:
+    """Stop a DataLoader's workers now. torch offers no public call, and waits for garbage collection."""
+    getattr(batches, "_shutdown_workers", lambda: None)()

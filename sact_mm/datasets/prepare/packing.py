@@ -1,0 +1,95 @@
+"""Checking every clip, and packing its frames into the frame store, in parallel."""
+
+import multiprocessing
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sact_mm.datasets.images import resize_short_side
+from sact_mm.datasets.prepared import clip_digest, clip_stamp
+from sact_mm.datasets.store import StoreSettings, pack_clip, stored_clips, write_shard
+from sact_mm.errors import UserError
+from sact_mm.progress import progress
+from sact_mm.video import VideoError, possible_frames, read_clip
+
+SHARD_BYTES = 256 << 20
+SIZE_SAMPLE = 16
+Record = dict[str, Any]
+
+
+class Job(NamedTuple):
+    """A clip, and whether training's frames are wanted beside evaluation's."""
+
+    path: Path
+    train: bool
+
+
+def _check(job: Job, *, store: StoreSettings | None, done: dict[str, tuple[str, int]]) -> tuple[Record, dict]:
+    """Return a clip's record, or an ``error``, and its tensors if the store lacks them."""
+    try:
+        record: Record = {"stamp": clip_stamp(job.path), "digest": clip_digest(job.path)}
+        if store is None:
+            return {**record, "frames": read_clip(job.path, partial(possible_frames, count=2, train=False)).total}, {}
+        key = record["key"] = store.key(record["digest"], job.train)
+        if key in done:
+            record["shard"], record["frames"] = done[key]
+            return record, {}
+        clip = read_clip(
+            job.path,
+            partial(possible_frames, count=store.num_frames, train=job.train),
+            convert=partial(resize_short_side, side=store.short_side),
+        )
+        return {**record, "frames": clip.total}, pack_clip(key, clip.frames, clip.indices, store.quality)
+    except VideoError as error:
+        return {"error": str(error)}, {}
+    except OSError as error:
+        return {"error": f"{job.path} cannot be read: {error.strerror}."}, {}
+
+
+def _in_order(work: Callable[[Job], Any], jobs: list[Job], workers: int) -> Iterator[Any]:
+    """Map in threads, since FFmpeg, OpenCV and hashlib release the GIL. Only a few results wait at a time."""
+    with ThreadPoolExecutor(workers) as pool:
+        for start in range(0, len(jobs), 16 * workers):
+            yield from pool.map(work, jobs[start : start + 16 * workers])
+
+
+def _size(tensors: dict[str, np.ndarray]) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def _state_size(check: Callable[[Job], Any], jobs: list[Job], out: Path, workers: int) -> None:
+    sample = jobs[:: max(1, len(jobs) // SIZE_SAMPLE)]
+    size = sum(_size(tensors) for _, tensors in _in_order(check, sample, workers)) * len(jobs) / len(sample)
+    free = shutil.disk_usage(out).free
+    print(f"The frame store needs about {size / 1e6:,.0f} MB more; {free / 1e6:,.0f} MB are free.", flush=True)
+    if size > free:
+        raise UserError(f"The frame store does not fit in {out}. Choose another --out, or pass --no-store.")
+
+
+def check_and_pack(jobs: list[Job], out: Path, store: StoreSettings | None, workers: int | None) -> list[Record]:
+    """Decode every clip that the store lacks, and return a record for each job."""
+    workers = workers or multiprocessing.cpu_count()
+    check = partial(_check, store=store, done=stored_clips(out) if store else {})
+    if store is not None:
+        _state_size(check, jobs, out, workers)
+    records: list[Record] = []
+    waiting: list[Record] = []
+    tensors: dict[str, np.ndarray] = {}
+    size = 0
+    for record, packed in progress(_in_order(check, jobs, workers), "Checking clips", total=len(jobs), unit="clip"):
+        records.append(record)
+        if packed:
+            waiting.append(record)
+            tensors.update(packed)
+            size += _size(packed)
+        if waiting and (size >= SHARD_BYTES or len(records) == len(jobs)):
+            shard = write_shard(out, tensors, {each["key"]: each["frames"] for each in waiting})
+            for each in waiting:
+                each["shard"] = shard
+            waiting, tensors, size = [], {}, 0
+    return records

@@ -1,0 +1,67 @@
+"""The first step of a pipeline, and a resize that crops nothing. MMAction2's transforms do the rest."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mmaction.registry import TRANSFORMS
+from mmcv.transforms import BaseTransform
+
+from sact_mm.datasets.images import resize, resize_short_side
+from sact_mm.video import choose_frames, read_clip
+
+
+@TRANSFORMS.register_module()
+class ReadClip(BaseTransform):
+    """Choose a clip's frames, read them in order and resize their short side.
+
+    They come from the frame store when it holds these very frames at this size, and from the video otherwise.
+
+    Args:
+        num_frames: Frames to take.
+        short_side: Pixels of the shorter side after resizing.
+        jitter: Trim the ends at random, as the protocol does in training.
+    """
+
+    def __init__(self, num_frames: int = 8, short_side: int = 256, jitter: bool = False) -> None:
+        self.num_frames = num_frames
+        self.short_side = short_side
+        self.jitter = jitter
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        draws = np.random.random(2).tolist() if self.jitter else []
+
+        def choose(total: int) -> list[int]:
+            # The same draws serve each call, so that the frames do not depend on a first, wrong count.
+            unit = iter(draws)
+            return choose_frames(total, self.num_frames, (lambda n: int(next(unit) * n)) if draws else None)
+
+        total, stored, frames = results.get("total_frames"), results.get("stored"), None
+        if total and stored is not None and stored.short_side == self.short_side:
+            indices = choose(total)
+            frames = stored.read(indices)
+        if frames is None:
+            frames, indices, total, _ = read_clip(
+                results["filename"],
+                choose,
+                decoder=results.get("decoder", "pyav"),
+                total=total,
+                convert=partial(resize_short_side, side=self.short_side),
+            )
+        shape = frames[0].shape[:2]
+        results.update(imgs=frames, img_shape=shape, original_shape=shape, frame_inds=np.array(indices))
+        results.update(total_frames=total, clip_len=1, num_clips=self.num_frames)
+        return results
+
+
+@TRANSFORMS.register_module()
+class Squash(BaseTransform):
+    """Resize the whole frame to a square, so that an action at its side stays in view."""
+
+    def __init__(self, size: int = 224) -> None:
+        self.size = size
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        results["imgs"] = [resize(frame, self.size, self.size) for frame in results["imgs"]]
+        results["img_shape"] = (self.size, self.size)
+        return results

@@ -1,0 +1,151 @@
+"""Reading chosen frames from a video file, a folder of frames or an array."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from sact_mm.errors import UserError
+from sact_mm.video.finding import frame_files
+from sact_mm.video.frame import DEFAULT_RATE, Frame, VideoError, check_size
+
+Source = str | Path | np.ndarray
+Convert = Callable[[np.ndarray], np.ndarray]
+
+DECODERS = ("pyav", "decord")
+MAX_FRAMES = 500_000
+
+
+class Clip(NamedTuple):
+    """Frames taken from a clip.
+
+    Attributes:
+        frames: One array for each index, none shared, so that each can be changed in place.
+        indices: Their numbers in the clip.
+        total: The number of frames that decode.
+        seconds: The clip's length. Folders and arrays count 25 frames a second.
+    """
+
+    frames: list[np.ndarray]
+    indices: list[int]
+    total: int
+    seconds: float
+
+
+def _name(source: Source) -> str:
+    return "The array" if isinstance(source, np.ndarray) else str(source)
+
+
+def _image(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as image:
+            check_size(path, *image.size)
+            return np.array(ImageOps.exif_transpose(image).convert("RGB"))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise VideoError(f"{path} is damaged or is not an image: {error}.") from error
+
+
+def _stills(source: Source) -> list[Callable[[], np.ndarray]] | None:
+    """Return a reader for each frame of an array or a folder, and None for a video file."""
+    if isinstance(source, np.ndarray):
+        if source.dtype != np.uint8 or source.ndim != 4 or source.shape[3] != 3 or not source.size:
+            raise VideoError(f"An array must be uint8 (frame, height, width, RGB); got {source.dtype} {source.shape}.")
+        check_size(_name(source), source.shape[2], source.shape[1])
+        return [frame.copy for frame in source]
+    path = Path(source)
+    if path.is_dir():
+        return [partial(_image, file) for file in frame_files(path)]
+    if not path.is_file():
+        raise VideoError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+    if not path.stat().st_size:
+        raise VideoError(f"{path} is empty.")
+    return None
+
+
+def iter_frames(source: Source) -> Iterator[Frame]:
+    """Stream a clip of any length from start to end. Files are read with PyAV."""
+    from sact_mm.video import pyav_reader
+
+    stills = _stills(source)
+    if stills is None:
+        return pyav_reader.frames(Path(str(source)))
+    return (Frame(index / DEFAULT_RATE, 1 / DEFAULT_RATE, still) for index, still in enumerate(stills))
+
+
+def _check_length(source: Source, total: int) -> int:
+    if not total:
+        raise VideoError(f"{_name(source)} holds no frames.")
+    if total > MAX_FRAMES:
+        raise VideoError(f"{_name(source)} is longer than the limit for one clip, {MAX_FRAMES:,} frames.")
+    return total
+
+
+def _estimate_length(source: Source) -> int:
+    from sact_mm.video import pyav_reader
+
+    stills = _stills(source)
+    total = pyav_reader.count_packets(Path(str(source)), MAX_FRAMES + 1) if stills is None else len(stills)
+    return _check_length(source, total)
+
+
+def _take(frames: Iterator[Frame], indices: Sequence[int], convert: Convert) -> tuple[dict[int, np.ndarray], int, float]:
+    wanted, kept, total, seconds = set(indices), {}, 0, 0.0
+    for total, frame in enumerate(frames, 1):
+        seconds = frame.start + frame.duration
+        if total - 1 in wanted:
+            kept[total - 1] = convert(frame.pixels())
+    return kept, total, seconds
+
+
+def read_clip(
+    source: Source,
+    choose: Callable[[int], Sequence[int]],
+    *,
+    decoder: str = "pyav",
+    total: int | None = None,
+    convert: Convert = np.asarray,
+) -> Clip:
+    """Decode a clip in order, and keep only the frames that ``choose`` picks.
+
+    Args:
+        choose: Maps the number of frames to the indices wanted. Counts in a file are only hints, so it
+            is called again if the count proves wrong.
+        decoder: ``pyav`` or ``decord``; it matters for video files only.
+        total: The number of frames that decode, if known from an earlier read.
+        convert: Applied to each kept frame at once, so that large frames can be shrunk one by one.
+    """
+    if decoder not in DECODERS:
+        raise UserError(f"decoder must be one of {DECODERS}; got {decoder!r}.")
+    stream = partial(iter_frames, source)
+    if decoder == "decord" and _stills(source) is None:
+        from sact_mm.video import decord_reader
+
+        # decord trusts headers, so it must be told where the clip ends.
+        total = total or read_clip(source, lambda _: []).total
+        stream = partial(decord_reader.frames, Path(str(source)), total)
+    expected = total or _estimate_length(source)
+    indices = list(choose(expected))
+    kept, total, seconds = _take(stream(), indices, convert)
+    if _check_length(source, total) != expected:
+        indices = list(choose(total))
+        kept, total, seconds = _take(stream(), indices, convert)
+    if outside := [index for index in indices if index not in kept]:
+        raise VideoError(f"{_name(source)} has {total} frames, so it has no frame {outside[0]}.")
+    if len({frame.shape for frame in kept.values()}) > 1:
+        raise VideoError(f"{_name(source)} changes the size of its frames part of the way through.")
+    last_use = {index: at for at, index in enumerate(indices)}
+    frames = [kept[index] if last_use[index] == at else kept[index].copy() for at, index in enumerate(indices)]
+    return Clip(frames, indices, total, seconds)
+
+
+def read_frames(source: Source, indices: Sequence[int], decoder: str = "pyav") -> np.ndarray:
+    """Return the given frames as upright uint8 ``(frame, height, width, RGB)``.
+
+    Indices start at 0, and may repeat and come in any order.
+    """
+    if not len(indices):
+        raise UserError(f"No frames were asked of {_name(source)}.")
+    return np.stack(read_clip(source, lambda _: indices, decoder=decoder).frames)
