@@ -2,7 +2,20 @@
 
 import sact_mm.compat  # noqa: F401
 from sact_mm.models.features import Features
-from sact_mm.models.heads import FewShotHead, SCAHead
+from sact_mm.models.heads import BiMHMHead, FewShotHead, MotionRidgeHead, OTAMHead, PNHead, SCAHead, STRMHead, TRXHead
 from sact_mm.models.necks import TMixer
+from sact_mm.models.recognizer import FewShotRecognizer
 
-__all__ = ["Features", "FewShotHead", "SCAHead", "TMixer"]
+__all__ = [
+    "BiMHMHead",
+    "Features",
+    "FewShotHead",
+    "FewShotRecognizer",
+    "MotionRidgeHead",
+    "OTAMHead",
+    "PNHead",
+    "SCAHead",
+    "STRMHead",
+    "TMixer",
+    "TRXHead",
+]

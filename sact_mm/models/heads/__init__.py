@@ -1,6 +1,12 @@
 """Few-shot methods, one to a file."""
 
 from sact_mm.models.heads.base import FewShotHead
+from sact_mm.models.heads.bimhm import BiMHMHead
+from sact_mm.models.heads.otam import OTAMHead
+from sact_mm.models.heads.pn import PNHead
+from sact_mm.models.heads.ridge import MotionRidgeHead
 from sact_mm.models.heads.sca import SCAHead
+from sact_mm.models.heads.strm import STRMHead
+from sact_mm.models.heads.trx import TRXHead
 
-__all__ = ["FewShotHead", "SCAHead"]
+__all__ = ["BiMHMHead", "FewShotHead", "MotionRidgeHead", "OTAMHead", "PNHead", "SCAHead", "STRMHead", "TRXHead"]

@@ -16,7 +16,12 @@ class FewShotHead(nn.Module, ABC):
     Args:
         in_channels: The backbone's channel count. The recognizer fills it in.
         num_frames: The frames of a clip that reach the head. The recognizer fills it in.
+
+    Attributes:
+        uses_tokens: Set it False if ``embed`` reads only ``features.pooled``; less is then kept in memory.
     """
+
+    uses_tokens = True
 
     def __init__(self, in_channels: int, num_frames: int) -> None:
         super().__init__()

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 import torch
 import torch.nn.functional as F
+from einops import einsum
 from torch import Tensor
 
 from sact_mm.errors import UserError
@@ -53,3 +54,14 @@ def by_class(support: Tensor, labels: Tensor) -> tuple[Tensor, Tensor | None]:
     index = torch.zeros(present.shape, dtype=torch.long).masked_scatter(present, order)
     mask = None if present.all() else present.to(support.device, non_blocking=True)
     return support[index.to(support.device, non_blocking=True)], mask
+
+
+def frame_cosines(query: Tensor, support: Tensor, eps: float) -> Tensor:
+    """Compare every pair of frames of ``(clip, time, dim)``, giving ``(support, query, query time, support time)``.
+
+    ``eps`` is added to the product of the norms.
+    """
+    with full_precision(query):
+        dots = einsum(query, support, "query i dim, support j dim -> support query i j")
+        norms = einsum(query.norm(dim=-1), support.norm(dim=-1), "query i, support j -> support query i j")
+    return dots / (norms + eps)

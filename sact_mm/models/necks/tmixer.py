@@ -1,20 +1,23 @@
 """TMixer, the temporal mixer of SA-CT."""
 
-from einops import rearrange
+import torch
 from mmaction.registry import MODELS
 from torch import Tensor, nn
 
 from sact_mm.errors import UserError
 from sact_mm.models.features import Features
+from sact_mm.models.layers import mlp
 
 
-def _mlp(width: int, out: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(width, out), nn.ReLU(inplace=True), nn.Linear(out, out))
-
-
-def _along_time(mlp: nn.Module, tokens: Tensor) -> Tensor:
-    mixed = mlp(rearrange(tokens, "clip time row col dim -> clip row col dim time"))
-    return rearrange(mixed, "clip row col dim time -> clip time row col dim")
+def _along_time(layers: nn.Sequential, tokens: Tensor) -> Tensor:
+    """Apply an MLP along time by multiplying from the left, which moves no axis of the large tensor."""
+    x = tokens.flatten(2)
+    for layer in layers:
+        if isinstance(layer, nn.Linear):
+            x = torch.baddbmm(layer.bias[:, None], layer.weight.expand(len(x), -1, -1), x)
+        else:
+            x = layer(x)
+    return x.unflatten(2, tokens.shape[2:])
 
 
 @MODELS.register_module()
@@ -32,16 +35,16 @@ class TMixer(nn.Module):
         if reduce_frames and num_frames % 2:
             raise UserError(f"TMixer halves the frames, so model.num_frames must be even; got {num_frames}.")
         self.out_frames = num_frames // 2 if reduce_frames else num_frames
-        self.mix_frames = _mlp(num_frames, num_frames)
-        self.mix_channels = _mlp(in_channels, in_channels)
-        self.merge_frames = _mlp(num_frames, self.out_frames)
-        self.merge_channels = _mlp(in_channels, in_channels)
+        self.mix_frames = mlp(num_frames, num_frames, num_frames)
+        self.mix_channels = mlp(in_channels, in_channels, in_channels)
+        self.merge_frames = mlp(num_frames, self.out_frames, self.out_frames)
+        self.merge_channels = mlp(in_channels, in_channels, in_channels)
 
     def forward(self, features: Features) -> Features:
         """Return ``out_frames`` frames, whose pooled feature is the mean of the mixed patches."""
         tokens = features.tokens
         tokens = tokens + _along_time(self.mix_frames, tokens)
         tokens = tokens + self.mix_channels(tokens)
-        tokens = _along_time(self.merge_frames, tokens).contiguous()
+        tokens = _along_time(self.merge_frames, tokens)
         tokens = tokens + self.merge_channels(tokens)
         return Features(tokens, tokens.mean((2, 3)))
