@@ -1,6 +1,7 @@
 """A split of a prepared data set, served as episodes."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +11,7 @@ from mmaction.registry import DATASETS, TRANSFORMS
 from torch import Tensor
 from torch.utils.data import Dataset
 
+import sact_mm.compat
 import sact_mm.datasets.transforms  # noqa: F401
 from sact_mm.datasets.episodes import Episode, draw_episode, seeded
 from sact_mm.datasets.prepared import PreparedData
@@ -90,12 +92,16 @@ class EpisodicDataset(Dataset):
         episode = self.episode(index)
         return {"inputs": self.load(episode.clips.tolist(), episode.seed), "seed": episode.seed}
 
-    def load(self, positions: Sequence[int], seed: int = 0) -> Tensor:
-        """Run the pipeline on some clips, giving uint8 ``(clip, time, height, width, RGB)``."""
+    def load(self, positions: Sequence[int], seed: int | None = None) -> Tensor:
+        """Run the pipeline on some clips, giving uint8 ``(clip, time, height, width, RGB)``.
+
+        Without a seed, a clip comes out the same whichever others are loaded with it.
+        """
         batch = torch.empty(0)
-        with seeded(seed):
+        with seeded(seed or 0):
             for row, position in enumerate(positions):
-                frames = self.run_pipeline(position)["imgs"]
+                with seeded(0) if seed is None else nullcontext():
+                    frames = self.run_pipeline(position)["imgs"]
                 shape = (len(frames), *frames[0].shape)
                 if not row:
                     batch = _empty_batch((len(positions), *shape))

@@ -110,10 +110,14 @@ class PreparedData:
         side = StoreSettings(**self.index["store"]).short_side
         return StoredClip(self.root / FOLDER / clip.record["shard"], clip.record["key"], side)
 
+    def ids_digest(self, clips: list[ListedClip]) -> str:
+        """Return the digest of some clips' names."""
+        return ids_digest([clip_id(clip.path, self.index.get("dataset")) for clip in clips])
+
     def describe(self, split: str, clips: list[ListedClip]) -> dict[str, Any]:
         """Say what a split holds, and whether that is the whole published set."""
         name = self.index.get("dataset")
-        digest = ids_digest([clip_id(clip.path, name) for clip in clips])
+        digest = self.ids_digest(clips)
         published = self.index.get("published", {}).get(split)
         return {
             "name": name or self.root.name,

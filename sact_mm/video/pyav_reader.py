@@ -64,5 +64,7 @@ def frames(path: Path) -> Iterator[Frame]:
                 start = max(start, frame.time - origin)
             else:
                 start += period
-            duration = float(frame.duration * frame.time_base) if timed and frame.duration and frame.time_base else period
+            duration = (
+                float(frame.duration * frame.time_base) if timed and frame.duration and frame.time_base else period
+            )
             yield Frame(start, duration, partial(_pixels, frame))

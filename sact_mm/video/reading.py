@@ -91,7 +91,9 @@ def _estimate_length(source: Source) -> int:
     return _check_length(source, total)
 
 
-def _take(frames: Iterator[Frame], indices: Sequence[int], convert: Convert) -> tuple[dict[int, np.ndarray], int, float]:
+def _take(
+    frames: Iterator[Frame], indices: Sequence[int], convert: Convert
+) -> tuple[dict[int, np.ndarray], int, float]:
     wanted, kept, total, seconds = set(indices), {}, 0, 0.0
     for total, frame in enumerate(frames, 1):
         seconds = frame.start + frame.duration

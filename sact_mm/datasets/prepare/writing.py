@@ -41,7 +41,9 @@ def prepare_data(
     if not (out / INDEX).exists():
         for name in (*(f"{split}.txt" for split in SPLITS), "classes.txt"):
             if (out / name).exists():
-                raise UserError(f"{out / name} was not written by prepare_data, and would be lost. Choose another --out.")
+                raise UserError(
+                    f"{out / name} was not written by prepare_data, and would be lost. Choose another --out."
+                )
     if source is None:
         source, own_classes = demo.draw(out)
         classes, short_side = classes or own_classes, short_side or demo.SIZE

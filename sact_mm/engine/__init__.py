@@ -1,0 +1,18 @@
+"""The runner, its loops and hooks. Importing this module registers every component."""
+
+from sact_mm.engine.checkpoints import load_model
+from sact_mm.engine.config import load_config
+from sact_mm.engine.eval_loops import EpisodicTestLoop, EpisodicValLoop
+from sact_mm.engine.hooks import EpisodicCheckpointHook
+from sact_mm.engine.runner import FewShotRunner
+from sact_mm.engine.train_loop import EpisodicTrainLoop
+
+__all__ = [
+    "EpisodicCheckpointHook",
+    "EpisodicTestLoop",
+    "EpisodicTrainLoop",
+    "EpisodicValLoop",
+    "FewShotRunner",
+    "load_config",
+    "load_model",
+]

@@ -1,0 +1,94 @@
+"""Reading a config by path or by name, with a command line's overrides."""
+
+import contextlib
+import difflib
+import io
+import json
+from argparse import Namespace
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config, DictAction
+
+import sact_mm.compat  # noqa: F401
+from sact_mm.cli import RESOURCES
+from sact_mm.errors import UserError
+
+LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+# Settings that MMEngine reads though no shipped config has them.
+OPTIONAL = ("custom_hooks", "experiment_name", "launcher", "param_scheduler", "randomness", "work_dir")
+
+
+def find_config(name: str | Path) -> Path:
+    """Return the file at a path, or else the shipped config of that name."""
+    if Path(name).is_file():
+        return Path(name)
+    shipped = {path.stem: path for path in (RESOURCES / "configs").rglob("*.py") if "_base_" not in path.parts}
+    stem = Path(name).name.removesuffix(".py")
+    if stem not in shipped:
+        close = difflib.get_close_matches(stem, shipped, n=1)
+        raise UserError(f"The config {name} does not exist." + (f" Did you mean {close[0]}?" if close else ""))
+    return shipped[stem].resolve()
+
+
+def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
+    """Parse the ``KEY=VALUE`` pairs of ``--cfg-options`` as MMEngine does."""
+    parsed = Namespace()
+    try:
+        DictAction([], "options")(None, parsed, list(pairs))  # type: ignore[arg-type]
+    except (ValueError, AssertionError) as error:
+        raise UserError(f"--cfg-options takes KEY=VALUE pairs; got {' '.join(pairs)}.") from error
+    return parsed.options
+
+
+def override(cfg: Config, options: Mapping[str, Any]) -> None:
+    """Set dotted keys. ``data.KEY`` sets KEY in all three data sets, or for ``num_workers`` in their loaders."""
+    for key, value in options.items():
+        first, _, rest = key.partition(".")
+        keys = [key]
+        if first == "data":
+            place = rest if rest == "num_workers" else f"dataset.{rest}"
+            keys = [f"{loader}.{place}" for loader in LOADERS if cfg.get(loader)]
+        elif first not in cfg and first not in OPTIONAL:
+            raise UserError(f"--cfg-options: the config has no setting {first!r}.")
+        try:
+            cfg.merge_from_dict(dict.fromkeys(keys, value))
+        except (TypeError, KeyError) as error:
+            raise UserError(f"Cannot set {key}: {error}") from error
+
+
+def load_config(name: str | Path | Config, options: Mapping[str, Any] | Iterable[str] = ()) -> Config:
+    """Read a config, given as a path or a shipped config's name, and apply overrides."""
+    if isinstance(name, Config):
+        cfg = deepcopy(name)
+    else:
+        path = find_config(name)
+        try:
+            # MMEngine announces each environment variable that a config reads.
+            with contextlib.redirect_stdout(io.StringIO()):
+                cfg = Config.fromfile(path)
+        except Exception as error:  # A config is a program, and can raise anything.
+            raise UserError(f"The config {path} cannot be read: {type(error).__name__}: {error}") from error
+    if cfg.get("runner_type") is None or "model" not in cfg:
+        raise UserError(f"{cfg.filename} is not a whole sact_mm config. Inherit from one, with _base_.")
+    override(cfg, options if isinstance(options, Mapping) else parse_options(options))
+    return cfg
+
+
+def config_name(cfg: Config) -> str:
+    return Path(cfg.filename or "config").stem
+
+
+def plain(value: Any) -> Any:
+    """Reduce settings to what JSON and ``torch.load(weights_only=True)`` hold."""
+    return json.loads(json.dumps(value, default=str))
+
+
+def differences(saved: Any, current: Any, where: str) -> list[str]:
+    """Name each setting in which two plain configs differ."""
+    if isinstance(saved, dict) and isinstance(current, dict):
+        keys = ["type"] if saved.get("type") != current.get("type") else sorted({*saved, *current})
+        return [line for key in keys for line in differences(saved.get(key), current.get(key), f"{where}.{key}")]
+    return [] if saved == current else [f"{where.lstrip('.')} is {saved!r} there and {current!r} here"]

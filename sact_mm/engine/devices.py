@@ -1,0 +1,85 @@
+"""The device, its precision and its memory."""
+
+import os
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import psutil
+import torch
+
+from sact_mm.errors import UserError
+
+GIB = 2**30
+CPU_LIMIT_GIB = 11
+PRECISIONS = ("auto", "bfloat16", "float32")
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """Return the named device, or by default the current GPU if there is one."""
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"The device {name!r} is not available: {str(error).splitlines()[0]}") from error
+
+
+def choose_precision(setting: str, device: torch.device) -> str:
+    """Resolve ``auto`` to bfloat16 where the hardware computes in it, and to float32 elsewhere."""
+    if setting not in PRECISIONS:
+        raise UserError(f"precision must be one of {PRECISIONS}; got {setting!r}.")
+    if setting != "auto":
+        return setting
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if native else "float32"
+
+
+def autocast(device: torch.device, precision: str) -> AbstractContextManager[object]:
+    """Compute in the given precision. bfloat16 needs no loss scaling."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def local_processes() -> int:
+    """Count the job's processes that share this machine's cores and memory."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE") or 1)
+
+
+def usable_cores() -> int:
+    """Count this process's cores. Slurm gives each task its own; torchrun's processes share them."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+
+
+def host_memory() -> int:
+    """Return this process's share of the machine's memory, within a container's or a job's limit."""
+    limits = [psutil.virtual_memory().total]
+    groups = Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        for folder in (Path(group), *Path(group).parents):
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                file = Path("/sys/fs/cgroup", controllers, folder.relative_to("/"), name)
+                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdecimal():
+                    limits.append(int(text))
+    return min(limits) // local_processes()
+
+
+def memory_capacity(device: torch.device, limit_gib: float | None) -> int:
+    """Return the bytes that this process may use on a device.
+
+    On a CPU it does not depend on what is free, so that a resumed run does the same arithmetic.
+    """
+    if device.type != "cuda":
+        return min(host_memory(), int((limit_gib or CPU_LIMIT_GIB) * GIB))
+    free, total = torch.cuda.mem_get_info(device)
+    return min(free + torch.cuda.memory_reserved(device), int(limit_gib * GIB) if limit_gib else total)
+
+
+def enforce_limit(device: torch.device, limit_gib: float | None) -> None:
+    """Make torch refuse GPU memory past the limit."""
+    if limit_gib and device.type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(
+            min(1.0, limit_gib * GIB / torch.cuda.mem_get_info(device)[1]), device
+        )

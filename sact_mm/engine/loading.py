@@ -1,0 +1,102 @@
+"""Loading clips in worker processes, and getting them to the device without waiting."""
+
+import signal
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import torch
+from mmaction.registry import DATASETS
+from torch.utils.data import DataLoader, Dataset
+
+from sact_mm.compat import stop_workers
+from sact_mm.datasets.episodic import EpisodicDataset
+from sact_mm.engine.devices import usable_cores
+from sact_mm.errors import UserError
+from sact_mm.models.parts import build_part
+from sact_mm.opencv import cv2
+
+LOADER_KEYS = ("dataset", "num_workers", "prefetch_factor")
+
+
+class _Calls(Dataset):
+    """Returns a user's error instead of raising it: torch would wrap it in the worker's traceback."""
+
+    def __init__(self, load: Callable[[Any], Any]) -> None:
+        self.load = load
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return self.load(key)
+        except UserError as error:
+            return error
+
+
+def _start_worker(_: int) -> None:
+    # Slurm signals every process of a job. The workers must last until the main one has saved.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    cv2.setNumThreads(0)
+
+
+class EpisodeLoader:
+    """What a ``*_dataloader`` config builds.
+
+    Attributes:
+        steps: The length that MMEngine's hooks see: updates in training, episodes otherwise.
+    """
+
+    def __init__(self, config: dict[str, Any], where: str, start_method: str | None) -> None:
+        if unknown := [key for key in config if key not in LOADER_KEYS]:
+            raise UserError(f"{where}.{unknown[0]} has no meaning for episodes; the settings are {LOADER_KEYS}.")
+        self.dataset: EpisodicDataset = build_part(DATASETS, f"{where}.dataset", config["dataset"])
+        self.num_workers = min(config.get("num_workers", 0), usable_cores())
+        self.prefetch_factor = config.get("prefetch_factor", 2)
+        self.start_method = start_method
+        self.steps = len(self.dataset)
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def episodes(self, indices: Sequence[int], device: torch.device) -> Generator[dict[str, Any], None, None]:
+        """Yield the given episodes in order. Close the generator to stop the workers."""
+        return self._stream(self.dataset.__getitem__, indices, device)
+
+    def clips(self, batches: Sequence[list[int]], device: torch.device) -> Generator[torch.Tensor, None, None]:
+        """Yield batches of clips, given by their positions in the split."""
+        return self._stream(self.dataset.load, batches, device)
+
+    def _stream(self, load: Callable[[Any], Any], keys: Sequence[Any], device: torch.device) -> Generator:
+        workers = min(self.num_workers, len(keys))
+        loader = DataLoader(
+            _Calls(load),
+            batch_size=None,
+            sampler=keys,
+            num_workers=workers,
+            prefetch_factor=self.prefetch_factor if workers else None,
+            multiprocessing_context=self.start_method if workers else None,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=_start_worker,
+            generator=torch.Generator(),
+        )
+        items = iter(loader)
+        copier = torch.cuda.Stream(device) if device.type == "cuda" else None
+        try:
+            for item in items:
+                if isinstance(item, UserError):
+                    raise item
+                if isinstance(item, dict):
+                    yield {**item, "inputs": _upload(item["inputs"], device, copier)}
+                else:
+                    yield _upload(item, device, copier)
+        finally:
+            stop_workers(items)
+
+
+def _upload(clips: torch.Tensor, device: torch.device, copier: torch.cuda.Stream | None) -> torch.Tensor:
+    """Copy on a stream of its own, so that the copy overlaps the step that the GPU is still running."""
+    if copier is None:
+        return clips.to(device)
+    with torch.cuda.stream(copier):
+        clips = clips.to(device, non_blocking=True)
+    torch.cuda.current_stream(device).wait_stream(copier)
+    clips.record_stream(torch.cuda.current_stream(device))
+    return clips
