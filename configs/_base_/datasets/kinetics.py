@@ -1,0 +1,4 @@
+_base_ = ["episodes.py"]
+train_dataloader = val_dataloader = test_dataloader = dict(
+    dataset=dict(data_root="{{$SACT_DATA:data}}/kinetics100", decoder="pyav")
+)

@@ -1,0 +1,2 @@
+# PN-FSAR: a ProtoNet on averaged frames.
+model = dict(type="FewShotRecognizer", neck=None, head=dict(type="PNHead"))

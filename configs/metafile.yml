@@ -1,0 +1,51 @@
+# No model lists results or weights: none has been trained on a whole benchmark here.
+Collections:
+  - Name: SA-CT
+    README: configs/README.md
+    Paper: {Title: "On the Importance of Spatial Relations for Few-shot Action Recognition", URL: "https://arxiv.org/abs/2308.07119"}
+  - Name: TRX
+    README: configs/README.md
+    Paper: {Title: "Temporal-Relational CrossTransformers for Few-Shot Action Recognition", URL: "https://arxiv.org/abs/2101.06184"}
+  - Name: STRM
+    README: configs/README.md
+    Paper: {Title: "Spatio-temporal Relation Modeling for Few-shot Action Recognition", URL: "https://arxiv.org/abs/2112.05132"}
+  - Name: PN-FSAR
+    README: configs/README.md
+  - Name: OTAM
+    README: configs/README.md
+  - Name: Bi-MHM
+    README: configs/README.md
+  - Name: Motion ridge
+    README: configs/README.md
+Models:
+  - {Name: bimhm_r50_ucf_5w5s, Config: configs/bimhm_r50_ucf_5w5s.py, In Collection: Bi-MHM, Modality: RGB, Results: []}
+  - {Name: otam_r50_ucf_5w5s, Config: configs/otam_r50_ucf_5w5s.py, In Collection: OTAM, Modality: RGB, Results: []}
+  - {Name: pn_dinov2s_custom_5w5s, Config: configs/pn_dinov2s_custom_5w5s.py, In Collection: PN-FSAR, Modality: RGB, Results: []}
+  - {Name: pn_dinov2s_ucf_5w5s, Config: configs/pn_dinov2s_ucf_5w5s.py, In Collection: PN-FSAR, Modality: RGB, Results: []}
+  - {Name: pn_r50_ucf_5w5s, Config: configs/pn_r50_ucf_5w5s.py, In Collection: PN-FSAR, Modality: RGB, Results: []}
+  - {Name: ridge_dinov2s_custom_5w5s, Config: configs/ridge_dinov2s_custom_5w5s.py, In Collection: Motion ridge, Modality: RGB, Results: []}
+  - {Name: ridge_dinov2s_ucf_5w5s, Config: configs/ridge_dinov2s_ucf_5w5s.py, In Collection: Motion ridge, Modality: RGB, Results: []}
+  - {Name: sact-allframes_r50_ucf_5w5s, Config: configs/sact-allframes_r50_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact-framemean_r50_ucf_5w5s, Config: configs/sact-framemean_r50_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact-nocpe_r50_ucf_5w5s, Config: configs/sact-nocpe_r50_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact-notmixer_r50_ucf_5w5s, Config: configs/sact-notmixer_r50_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_dinov2s_ucf_5w5s, Config: configs/sact_dinov2s_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_custom_5w5s, Config: configs/sact_r50_custom_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_hmdb_5w1s, Config: configs/sact_r50_hmdb_5w1s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_hmdb_5w5s, Config: configs/sact_r50_hmdb_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_kinetics_5w1s, Config: configs/sact_r50_kinetics_5w1s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_kinetics_5w5s, Config: configs/sact_r50_kinetics_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_ssv2_5w1s, Config: configs/sact_r50_ssv2_5w1s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_ssv2_5w5s, Config: configs/sact_r50_ssv2_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_ssv2small_5w1s, Config: configs/sact_r50_ssv2small_5w1s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_ssv2small_5w5s, Config: configs/sact_r50_ssv2small_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_ucf_5w1s, Config: configs/sact_r50_ucf_5w1s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_r50_ucf_5w5s, Config: configs/sact_r50_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_tiny_demo_5w5s, Config: configs/sact_tiny_demo_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_vitb_hmdb_5w5s, Config: configs/sact_vitb_hmdb_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_vitb_kinetics_5w5s, Config: configs/sact_vitb_kinetics_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_vitb_ssv2_5w5s, Config: configs/sact_vitb_ssv2_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_vitb_ssv2small_5w5s, Config: configs/sact_vitb_ssv2small_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: sact_vitb_ucf_5w5s, Config: configs/sact_vitb_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
+  - {Name: strm_r50_ucf_5w5s, Config: configs/strm_r50_ucf_5w5s.py, In Collection: STRM, Modality: RGB, Results: []}
+  - {Name: trx_r50_ucf_5w5s, Config: configs/trx_r50_ucf_5w5s.py, In Collection: TRX, Modality: RGB, Results: []}

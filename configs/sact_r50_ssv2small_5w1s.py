@@ -1,0 +1,2 @@
+_base_ = ["sact_r50_ssv2small_5w5s.py"]
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=dict(shot=1))

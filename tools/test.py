@@ -1,0 +1,57 @@
+"""Score a model on episodes of the test classes, and write results.json."""
+
+import argparse
+from pathlib import Path
+
+from sact_mm import cli
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument("checkpoint", nargs="?", help="not needed for a head without weights on a pretrained backbone")
+    parser.add_argument("--way", type=cli.positive, help="classes in an episode")
+    parser.add_argument("--shot", type=cli.positive, help="support clips of each class")
+    parser.add_argument("--episodes", type=cli.positive, help="episodes to score")
+    parser.add_argument("--seed", type=cli.seed, help="chooses the episodes (default: 0)")
+    parser.add_argument("--dump", metavar="FILE.pkl", help="save each episode's clips and predictions")
+    parser.add_argument("--show-dir", help="draw the confusion matrix, accuracy by class and the worst episodes here")
+    parser.add_argument("--show", action="store_true", help="draw them in <work dir>/figures; no window opens")
+    parser.add_argument("--interval", type=int, help="no effect: the worst episodes are drawn")
+    parser.add_argument("--wait-time", type=float, help="no effect: no window opens")
+    cli.add_job_options(parser)
+    args = parser.parse_intermixed_args()
+    if args.dump and not args.dump.endswith((".pkl", ".pickle")):
+        parser.error("--dump takes a .pkl file")
+
+    from mmengine import dump
+
+    from sact_mm.engine import jobs, load_config
+    from sact_mm.evaluation.compare import describe_result
+
+    runner = jobs.test(
+        load_config(args.config, args.cfg_options),
+        args.checkpoint,
+        work_dir=args.work_dir,
+        way=args.way,
+        shot=args.shot,
+        episodes=args.episodes,
+        seed=args.seed,
+        launcher=args.launcher,
+    )
+    if runner.rank:
+        return
+    loop = runner.test_loop
+    print(describe_result(loop.results))
+    print(f"Wrote {Path(runner.work_dir, 'results.json')}")
+    if args.dump:
+        dump(loop.samples(), args.dump)
+    if args.show or args.show_dir:
+        from sact_mm.visualization.outcomes import draw_outcomes
+
+        for path in draw_outcomes(loop.dataset, loop.outcomes, Path(args.show_dir or Path(runner.work_dir, "figures"))):
+            print(f"Wrote {path}")
+
+
+if __name__ == "__main__":
+    cli.run(main)
