@@ -2,12 +2,20 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
 
 def progress(items: Iterable[Any] | None, label: str, **options: Any) -> tqdm:
-    """Show a bar on stderr once the work has lasted two seconds. ``options`` go to tqdm."""
-    interval = 0.2 if sys.stderr.isatty() else 15
-    return tqdm(items, desc=label, delay=2, mininterval=interval, maxinterval=60, **options)
+    """Show a bar on stderr once the work has lasted two seconds; in a log, a line every 15. ``options`` go to tqdm."""
+    if sys.stderr.isatty():
+        return tqdm(items, desc=label, delay=2, **options)
+    line = "{desc}: {n_fmt}/{total_fmt} [{elapsed}<{remaining}]\n"
+    return tqdm(items, desc=label, delay=15, mininterval=15, maxinterval=60, bar_format=line, **options)
+
+
+def say(text: str, stream: TextIO) -> None:
+    """Print a line at once, above any bar."""
+    tqdm.write(text, file=stream)
+    stream.flush()

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmaction.registry import DATASETS, TRANSFORMS
+from mmaction.registry import DATASETS
 from torch import Tensor
 from torch.utils.data import Dataset
 
-import sact_mm.compat
-import sact_mm.datasets.transforms  # noqa: F401
 from sact_mm.datasets.episodes import Episode, draw_episode, seeded
 from sact_mm.datasets.prepared import PreparedData
+from sact_mm.datasets.transforms import build_pipeline
 from sact_mm.errors import UserError
 from sact_mm.files import value_digest
 
@@ -55,7 +54,7 @@ class EpisodicDataset(Dataset):
         self.split, self.way, self.shot, self.query = split, way, shot, query
         self.episodes, self.seed, self.decoder = episodes, seed, decoder
         self.pipeline_config = [dict(step) for step in pipeline]
-        self.pipeline = [TRANSFORMS.build(step) for step in pipeline]
+        self.pipeline = build_pipeline(pipeline)
         self.data = PreparedData(data_root)
         self.clips = self.data.clips(split)
         members: dict[int, list[int]] = {}
@@ -120,9 +119,7 @@ class EpisodicDataset(Dataset):
         results.update(decoder=self.decoder, stored=self.data.stored(clip))
         if clip.unchanged:
             results["total_frames"] = clip.record["frames"]
-        for transform in self.pipeline:
-            results = transform(results)
-        return results
+        return self.pipeline(results)
 
     def clip_key(self, position: int) -> str:
         """Return a digest of all that decides a clip's pixels."""

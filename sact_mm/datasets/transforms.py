@@ -1,14 +1,30 @@
 """The first step of a pipeline, and a resize that crops nothing. MMAction2's transforms do the rest."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from mmaction.registry import TRANSFORMS
 from mmcv.transforms import BaseTransform
+from mmengine.dataset import Compose
 
+import sact_mm.compat  # noqa: F401
 from sact_mm.datasets.images import resize, resize_short_side
+from sact_mm.parts import build_part
 from sact_mm.video import choose_frames, read_clip
+
+
+def build_pipeline(steps: Sequence[dict[str, Any]]) -> Compose:
+    """Build transforms, naming an unknown type or setting."""
+    return Compose([build_part(TRANSFORMS, f"pipeline.{at}", step) for at, step in enumerate(steps)])
+
+
+def frame_results(frames: list[np.ndarray]) -> dict[str, Any]:
+    """Describe frames as MMAction2's transforms expect."""
+    shape = frames[0].shape[:2]
+    sizes = {"img_shape": shape, "original_shape": shape, "clip_len": 1, "num_clips": len(frames)}
+    return {"imgs": frames, "modality": "RGB", **sizes}
 
 
 @TRANSFORMS.register_module()
@@ -41,17 +57,14 @@ class ReadClip(BaseTransform):
             indices = choose(total)
             frames = stored.read(indices)
         if frames is None:
-            frames, indices, total, _ = read_clip(
+            frames, indices, total, results["seconds"] = read_clip(
                 results["filename"],
                 choose,
                 decoder=results.get("decoder", "pyav"),
                 total=total,
                 convert=partial(resize_short_side, side=self.short_side),
             )
-        shape = frames[0].shape[:2]
-        results.update(imgs=frames, img_shape=shape, original_shape=shape, frame_inds=np.array(indices))
-        results.update(total_frames=total, clip_len=1, num_clips=self.num_frames)
-        return results
+        return {**results, **frame_results(frames), "frame_inds": np.array(indices), "total_frames": total}
 
 
 @TRANSFORMS.register_module()

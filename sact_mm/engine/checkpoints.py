@@ -13,7 +13,7 @@ from sact_mm.errors import UserError
 from sact_mm.files import atomic_path
 from sact_mm.models import FewShotRecognizer
 from sact_mm.models.backbones.weights import load_whole, read_tensors
-from sact_mm.models.parts import build_part
+from sact_mm.parts import build_part
 
 FORMAT = 1
 BEST = "best.pth"
@@ -77,13 +77,17 @@ def build_model(cfg: Config) -> FewShotRecognizer:
 
 
 def load_model(
-    cfg: Config, checkpoint: str | Path | None = None, device: torch.device | str = "cpu"
+    cfg: Config,
+    checkpoint: str | Path | None = None,
+    device: torch.device | str = "cpu",
+    *,
+    allow_untrained: bool = False,
 ) -> FewShotRecognizer:
     """Build a config's model for inference, from a checkpoint or else from its backbone's pretrained weights."""
     model = build_model(cfg)
     if checkpoint is not None:
         load_weights(model, checkpoint)
-    elif model.needs_training:
+    elif model.needs_training and not allow_untrained:
         raise UserError(f"The model of {cfg.filename} has weights that must be trained: give a checkpoint.")
     else:
         model.init_weights()

@@ -1,5 +1,6 @@
 """Validation and test: embed each clip once, then match episodes from that bank."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -67,13 +68,20 @@ class EpisodicValLoop(BaseLoop):
         ]
 
     def _predict(self) -> Outcomes:
+        start = time.perf_counter()
         episodes = [self.dataset.episode(index) for index in range(len(self.dataset))]
         classes, support, query = (np.stack(part) for part in list(zip(*episodes, strict=True))[:3])
         clips = np.concatenate([support.reshape(len(episodes), -1), query.reshape(len(episodes), -1)], axis=1)
         used, rows = np.unique(clips, return_inverse=True)
         embed = self.runner.model.embed_features
         (bank,) = fill_banks(self.runner, self.dataloader, used.tolist(), lambda features: [embed(features)])
+        embedded = time.perf_counter()
         predicted = self._match(bank, torch.from_numpy(rows.reshape(clips.shape)))
+        peak = f", {torch.cuda.max_memory_allocated() >> 20} MiB of GPU memory" if bank.device.type == "cuda" else ""
+        self.runner.logger.info(
+            f"Embedded {len(used)} clips in {embedded - start:.2f} s, "
+            f"matched {len(episodes)} episodes in {time.perf_counter() - embedded:.2f} s{peak}"
+        )
         return Outcomes(classes, support, query, predicted.reshape(query.shape))
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -15,6 +16,7 @@ from sact_mm.engine.devices import GIB
 from sact_mm.errors import UserError
 from sact_mm.files import atomic_path, remove_partials, value_digest
 from sact_mm.models import Features
+from sact_mm.models.backbones import FrameEncoder
 
 FORMAT = 1
 
@@ -100,3 +102,12 @@ class FeatureCache:
         fits = used + size <= self.limit
         counter.write_text(str(used + size * fits))
         return fits
+
+
+def open_cache(settings: dict[str, Any] | None, backbone: FrameEncoder, precision: str) -> FeatureCache | None:
+    """Open the cache that a config's ``feature_cache`` describes, for a backbone whose weights are loaded."""
+    if settings is None:
+        return None
+    if unknown := settings.keys() - {"folder", "limit_gib"}:
+        raise UserError(f"feature_cache takes folder and limit_gib; got {min(unknown)}.")
+    return FeatureCache([weights_digest(backbone), backbone.settings, precision, backbone.mean.device.type], **settings)

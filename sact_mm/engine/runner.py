@@ -19,12 +19,12 @@ from sact_mm import __version__
 from sact_mm.engine import checkpoints, devices
 from sact_mm.engine.config import config_name, differences, plain
 from sact_mm.engine.distributed import prepare_launch
-from sact_mm.engine.feature_cache import FeatureCache, weights_digest
+from sact_mm.engine.feature_cache import FeatureCache, open_cache
 from sact_mm.engine.loading import EpisodeLoader
 from sact_mm.errors import UserError
 from sact_mm.files import atomic_path, file_digest, remove_partials, write_text
 from sact_mm.models import FewShotRecognizer
-from sact_mm.models.parts import build_part, part_settings
+from sact_mm.parts import build_part, part_settings
 
 
 @RUNNERS.register_module()
@@ -66,13 +66,8 @@ class FewShotRunner(Runner):
     @cached_property
     def feature_cache(self) -> FeatureCache | None:
         """The cache of a frozen backbone. Ask for it only once the weights are loaded."""
-        backbone, settings = self.model.backbone, self.cfg.get("feature_cache")
-        if not backbone.frozen or settings is None:
-            return None
-        if unknown := settings.keys() - {"folder", "limit_gib"}:
-            raise UserError(f"feature_cache takes folder and limit_gib; got {min(unknown)}.")
-        identity = [weights_digest(backbone), backbone.settings, self.precision, self.model.device.type]
-        return FeatureCache(identity, **settings)
+        backbone = self.model.backbone
+        return open_cache(self.cfg.get("feature_cache"), backbone, self.precision) if backbone.frozen else None
 
     # Setting up
 

@@ -8,6 +8,7 @@ import numpy as np
 from sact_mm.errors import UserError
 
 MAX_SIDE = 8192
+MAX_ASPECT = 16
 DEFAULT_RATE = 25.0
 
 
@@ -33,3 +34,5 @@ def check_size(name: object, width: int, height: int) -> None:
     """Refuse frames beyond the stated limit."""
     if max(width, height) > MAX_SIDE:
         raise VideoError(f"{name} has frames of {width} x {height}; the limit is {MAX_SIDE} pixels a side.")
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise VideoError(f"{name} has frames of {width} x {height}; one side may be {MAX_ASPECT} times the other.")

@@ -2,8 +2,7 @@
 
 import multiprocessing
 import shutil
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from sact_mm.datasets.images import resize_short_side
 from sact_mm.datasets.prepared import clip_digest, clip_stamp
 from sact_mm.datasets.store import StoreSettings, pack_clip, stored_clips, write_shard
 from sact_mm.errors import UserError
+from sact_mm.parallel import map_ahead
 from sact_mm.progress import progress
 from sact_mm.video import VideoError, possible_frames, read_clip
 
@@ -51,20 +51,13 @@ def _check(job: Job, *, store: StoreSettings | None, done: dict[str, tuple[str, 
         return {"error": f"{job.path} cannot be read: {error.strerror}."}, {}
 
 
-def _in_order(work: Callable[[Job], Any], jobs: list[Job], workers: int) -> Iterator[Any]:
-    """Map in threads, since FFmpeg, OpenCV and hashlib release the GIL. Only a few results wait at a time."""
-    with ThreadPoolExecutor(workers) as pool:
-        for start in range(0, len(jobs), 16 * workers):
-            yield from pool.map(work, jobs[start : start + 16 * workers])
-
-
 def _size(tensors: dict[str, np.ndarray]) -> int:
     return sum(tensor.nbytes for tensor in tensors.values())
 
 
 def _state_size(check: Callable[[Job], Any], jobs: list[Job], out: Path, workers: int) -> None:
     sample = jobs[:: max(1, len(jobs) // SIZE_SAMPLE)]
-    size = sum(_size(tensors) for _, tensors in _in_order(check, sample, workers)) * len(jobs) / len(sample)
+    size = sum(_size(tensors) for _, tensors in map_ahead(check, sample, workers)) * len(jobs) / len(sample)
     free = shutil.disk_usage(out).free
     print(f"The frame store needs about {size / 1e6:,.0f} MB more; {free / 1e6:,.0f} MB are free.", flush=True)
     if size > free:
@@ -81,7 +74,7 @@ def check_and_pack(jobs: list[Job], out: Path, store: StoreSettings | None, work
     waiting: list[Record] = []
     tensors: dict[str, np.ndarray] = {}
     size = 0
-    for record, packed in progress(_in_order(check, jobs, workers), "Checking clips", total=len(jobs), unit="clip"):
+    for record, packed in progress(map_ahead(check, jobs, workers), "Checking clips", total=len(jobs), unit="clip"):
         records.append(record)
         if packed:
             waiting.append(record)
