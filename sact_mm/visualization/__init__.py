@@ -1,0 +1,1 @@
+"""Pictures of attention and of test outcomes. None needs a display."""

@@ -1,0 +1,29 @@
+"""Train and test every combination of heads, backbones, modes, shots and seeds, and write the table."""
+
+import argparse
+from pathlib import Path
+
+from sact_mm import cli
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="An axis left out keeps each config's own value.")
+    parser.add_argument("configs", nargs="+", metavar="CONFIG", help="gives the data and the training recipe")
+    parser.add_argument("--out", type=Path, required=True, help="run again with the same folder to skip finished cells")
+    parser.add_argument("--heads", nargs="+", default=[], help="names in configs/_base_/models, or files like them")
+    parser.add_argument("--backbones", nargs="+", default=[], help="names in configs/_base_/backbones, or files")
+    parser.add_argument("--modes", nargs="+", default=[], choices=["frozen", "finetuned"])
+    parser.add_argument("--shots", nargs="+", default=[], type=cli.positive, help="trained and tested at each")
+    parser.add_argument("--seeds", nargs="+", default=[0], type=cli.seed, help="training seeds (default: 0)")
+    cli.add_config_options(parser)
+    args = parser.parse_args()
+
+    from sact_mm.engine.grid import plan_cells, run_grid
+
+    axes = args.heads, args.backbones, args.modes, args.shots, args.cfg_options
+    cells = [cell for config in args.configs for cell in plan_cells(config, *axes)]
+    print(run_grid(cells, args.seeds, args.out))
+
+
+if __name__ == "__main__":
+    cli.run(main)
