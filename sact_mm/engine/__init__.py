@@ -1,6 +1,7 @@
 """The runner, its loops and hooks. Importing this module registers every component."""
 
 from sact_mm.engine.checkpoints import load_model
+from sact_mm.engine.clipping import GroupClipOptimWrapper
 from sact_mm.engine.config import load_config
 from sact_mm.engine.eval_loops import EpisodicTestLoop, EpisodicValLoop
 from sact_mm.engine.hooks import EpisodicCheckpointHook
@@ -13,6 +14,7 @@ __all__ = [
     "EpisodicTrainLoop",
     "EpisodicValLoop",
     "FewShotRunner",
+    "GroupClipOptimWrapper",
     "load_config",
     "load_model",
 ]

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
@@ -25,6 +26,8 @@ from sact_mm.errors import UserError
 from sact_mm.files import atomic_path, file_digest, remove_partials, write_text
 from sact_mm.models import FewShotRecognizer
 from sact_mm.parts import build_part, part_settings
+
+_TIMESTAMPS: Counter[str] = Counter()
 
 
 @RUNNERS.register_module()
@@ -74,6 +77,10 @@ class FewShotRunner(Runner):
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         prepare_launch(self.launcher)
         super().setup_env(env_cfg)
+        # MMEngine finds a run's logger and visualizer by its timestamp, which two runs in one second would share.
+        earlier = _TIMESTAMPS[self._timestamp]
+        _TIMESTAMPS[self._timestamp] += 1
+        self._timestamp += f"_{earlier}" if earlier else ""
 
     def set_randomness(
         self, seed: int | None = None, diff_rank_seed: bool = False, deterministic: bool = False

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+# decord exports its own old codec libraries to the whole process, which breaks a PyAV loaded after it.
+import av  # noqa: F401
+
 from sact_mm.video.frame import DEFAULT_RATE, Frame, VideoError
 
 ADVICE = "Set decoder='pyav'; on the command line, --cfg-options data.decoder=pyav."
@@ -19,6 +22,9 @@ def frames(path: Path, total: int) -> Iterator[Frame]:
         reader = decord.VideoReader(str(path.absolute()), num_threads=1)
         period = 1 / (reader.get_avg_fps() or DEFAULT_RATE)
         for index in range(total):
-            yield Frame(index * period, period, reader.next().asnumpy)
+            frame = reader.next()
+            if frame.shape[2] != 3:  # It takes the padding of very narrow rows for a fourth channel.
+                raise VideoError(f"decord misreads frames as narrow as those of {path}. {ADVICE}")
+            yield Frame(index * period, period, frame.asnumpy)
     except (RuntimeError, StopIteration, decord.DECORDError, decord.DECORDLimitReachedError) as error:
         raise VideoError(f"decord cannot read {path}. {ADVICE}") from error
