@@ -1,0 +1,41 @@
+"""Measure speed and memory through the commands that users run, beside a baseline that works as the peers do."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from sact_mm import cli
+
+SECTIONS = ("startup", "loading", "train", "test", "heads", "scale", "classify", "accuracy", "cap")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--videos", type=Path, help="a folder per class, 15 or more of 10 clips (default: drawn clips)")
+    parser.add_argument("--classes", type=Path, metavar="DIR", help="its class lists, as for prepare_data")
+    parser.add_argument(
+        "--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="sections to run; cap needs a GPU"
+    )
+    parser.add_argument("--repeats", type=cli.positive, default=3, help="timings for each median (default: 3)")
+    parser.add_argument("--out", type=Path, default="work_dirs/benchmark.json", help="scratch files go beside it")
+    args = parser.parse_args()
+
+    from sact_mm.benchmark.measuring import Rows, hardware
+    from sact_mm.benchmark.sections import Sections
+    from sact_mm.benchmark.workbench import Workbench
+
+    machine = hardware()
+    print(", ".join(f"{key} {value}" for key, value in machine.items()), flush=True)
+    rows = Rows(args.out, {"hardware": machine, "clips": "given" if args.videos else "drawn"})
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=args.out.resolve().parent) as scratch:
+        sections = Sections(
+            Workbench(Path(scratch), args.videos, args.classes), rows, bool(machine["gpu"]), args.repeats
+        )
+        for name in args.only:
+            getattr(sections, name)()
+    print(f"\n{rows.table()}\n\nWrote {args.out}")
+
+
+if __name__ == "__main__":
+    cli.run(main)
