@@ -1,6 +1,7 @@
 """Score a model on episodes of the test classes, and write results.json."""
 
 import argparse
+import pickle
 from pathlib import Path
 
 from sact_mm import cli
@@ -24,10 +25,9 @@ def main() -> None:
     if args.dump and not args.dump.endswith((".pkl", ".pickle")):
         parser.error("--dump takes a .pkl file")
 
-    from mmengine import dump
-
     from sact_mm.engine import jobs, load_config
     from sact_mm.evaluation.compare import describe_result
+    from sact_mm.files import atomic_path
 
     runner = jobs.test(
         load_config(args.config, args.cfg_options),
@@ -45,7 +45,8 @@ def main() -> None:
     print(describe_result(loop.results))
     print(f"Wrote {Path(runner.work_dir, 'results.json')}")
     if args.dump:
-        dump(loop.samples(), args.dump)
+        with atomic_path(args.dump) as partial:
+            partial.write_bytes(pickle.dumps(loop.samples()))
     if args.show or args.show_dir:
         from sact_mm.visualization.outcomes import draw_outcomes
 

@@ -21,12 +21,11 @@ def main() -> None:
     if bool(args.query) != bool(args.support):
         parser.error("--query and --support go together")
 
-    from mmaction.registry import DATASETS
-
+    import sact_mm.compat  # noqa: F401
     from sact_mm.datasets.transforms import build_pipeline
     from sact_mm.engine import load_config, load_model
     from sact_mm.engine.devices import choose_device
-    from sact_mm.parts import build_part
+    from sact_mm.engine.loading import EpisodeLoader
     from sact_mm.visualization.attention import draw_attention
 
     cfg = load_config(args.config, args.cfg_options)
@@ -34,7 +33,7 @@ def main() -> None:
         pipeline = build_pipeline(cfg.test_dataloader.dataset.pipeline)
         figures = {"attention": [pipeline({"filename": name, "label": 0}) for name in (args.query, *args.support)]}
     else:
-        dataset = build_part(DATASETS, "test_dataloader.dataset", cfg.test_dataloader.dataset)
+        dataset = EpisodeLoader(cfg.test_dataloader, "test_dataloader", None).dataset
         episode = dataset.episode(args.episode)
         figures = {
             f"episode{args.episode}_class{label}": [dataset.run_pipeline(at) for at in (query[0], *support)]

@@ -173,7 +173,7 @@ class Sections:
         )
 
     def cap(self) -> None:
-        """Train and test each shipped model under 11 GB. The data sets' configs differ in nothing that takes memory."""
+        """Train and test each shipped model under 11 GB. The other data sets' configs take no more."""
         if not self.gpu:
             return
         limit = f"memory_limit_gib={11e9 / 2**30:.2f}"

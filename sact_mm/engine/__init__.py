@@ -1,5 +1,6 @@
 """The runner, its loops and hooks. Importing this module registers every component."""
 
+import sact_mm.compat  # noqa: F401
 from sact_mm.engine.checkpoints import load_model
 from sact_mm.engine.clipping import GroupClipOptimWrapper
 from sact_mm.engine.config import load_config

@@ -12,7 +12,6 @@ from typing import Any
 
 from mmengine.config import Config, DictAction
 
-import sact_mm.compat  # noqa: F401
 from sact_mm.cli import RESOURCES
 from sact_mm.errors import UserError
 

@@ -229,6 +229,8 @@ class FewShotRunner(Runner):
             "param_scheduler": self.cfg.get("param_scheduler"),
             "training_clips": loop.dataset.data.ids_digest(loop.dataset.clips),
         }
+        if recipe["param_scheduler"]:  # A schedule is laid over the run's length.
+            recipe["scheduled_episodes"] = len(loop.dataset)
         return plain(recipe)
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:

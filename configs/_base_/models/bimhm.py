@@ -1,2 +1,2 @@
 # Bi-MHM: the bidirectional mean Hausdorff metric.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="BiMHMHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="BiMHMHead"))

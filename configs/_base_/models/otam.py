@@ -1,2 +1,2 @@
 # OTAM: ordered temporal alignment.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="OTAMHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="OTAMHead"))

@@ -1,2 +1,2 @@
 # PN-FSAR: a ProtoNet on averaged frames.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="PNHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="PNHead"))

@@ -1,2 +1,2 @@
 # Motion ridge: for a frozen backbone and no training set.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="MotionRidgeHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="MotionRidgeHead"))

@@ -1,2 +1,2 @@
 # Ablation of SA-CT: no TMixer.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="SCAHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="SCAHead"))

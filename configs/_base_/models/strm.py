@@ -1,2 +1,2 @@
 # STRM: TRX on enriched frames, plus a query-class similarity.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="STRMHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="STRMHead"))

@@ -1,2 +1,2 @@
 # TRX: cross-attention between pairs and triples of frames.
-model = dict(type="FewShotRecognizer", neck=None, head=dict(type="TRXHead"))
+model = dict(type="FewShotRecognizer", head=dict(type="TRXHead"))

@@ -124,8 +124,8 @@ def _report(
             f"(digest {ids_digest(ids)}, expected {published['digest']})"
         )
         for name, paths in clips.items():
-            least = expected.get(name, published["least_per_class"])
+            least = max(expected.get(name, 0), published["least_per_class"])
             if paths and len(paths) < least:
-                print(f"  {name}: {len(paths)} of {'' if name in expected else 'at least '}{least}")
+                print(f"  {name}: {len(paths)} of {'' if expected.get(name) == least else 'at least '}{least}")
         if absent := [name for name, paths in clips.items() if not paths]:
             print(f"  no clips of: {'; '.join(absent)}")

@@ -1,0 +1,172 @@
+"""The shipped configs, and the commands around them."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from PIL import Image
+
+from sact_mm.datasets.transforms import build_pipeline
+from sact_mm.engine import jobs, load_config
+from sact_mm.engine.checkpoints import build_model
+from sact_mm.engine.config import LOADERS
+from sact_mm.engine.grid import plan_cells
+from tests.helpers import ROOT, run, sact, tool
+from tests.test_prepare import SMALLEST
+
+CONFIGS = sorted(path.stem for path in (ROOT / "configs").glob("*.py"))
+BACKBONES = sorted(path.stem for path in (ROOT / "configs/_base_/backbones").glob("*.py"))
+
+
+def build_without_memory(cfg):
+    with torch.device("meta"):
+        return build_model(cfg)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_config_builds_and_is_what_its_name_says(name):
+    cfg = load_config(name)
+    method, _, data, task = name.split("_")
+    model = build_without_memory(cfg)
+    expected = {"sact": "sca", "ridge": "motionridge"}.get(method.split("-")[0], method)
+    assert type(model.head).__name__.lower() == f"{expected}head"
+    assert (model.backbone.source is None) == ("tiny" in name)
+    for dataset in (cfg[loader].dataset for loader in LOADERS):
+        assert f"{dataset.way}w{dataset.shot}s" == task and data[:4] in dataset.data_root + "_"
+        flips = "Flip" in [type(step).__name__ for step in build_pipeline(dataset.pipeline).transforms]
+        assert flips == (dataset.split == "train" and data in ("ucf", "hmdb", "kinetics"))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_every_backbone_file_fits_any_config(name):
+    (cell,) = plan_cells("sact_r50_ucf_5w5s", [], [name], [], [], [])
+    model = build_without_memory(cell.cfg)
+    embeddings = model.embed(torch.zeros(1, 8, 224, 224, 3, dtype=torch.uint8, device="meta"))
+    assert embeddings.shape[1] == 4 and embeddings.shape[2] in (7, 14, 16, 28)
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if "_r50_ucf_5w5s" in name] + ["ridge_dinov2s_ucf_5w5s"])
+def test_each_heads_config_runs_a_step(name, data):
+    cfg = load_config(name, {**SMALLEST, "data.data_root": str(data)})
+    assert jobs.train(cfg, work_dir="run").train_loop.episodes_done == 1 and Path("run/best.pth").exists()
+
+
+@pytest.mark.parametrize(
+    ("method", "data", "recipe"),
+    [
+        ("strm", "ucf", (1e-4, 4, 20_000)),
+        ("strm", "kinetics", (1e-4, 5, 20_000)),
+        ("strm", "ssv2", (1e-3, 4, 75_000)),
+        ("trx", "ssv2", (1e-3, 5, 75_000)),
+        ("otam", "ssv2", (6.4e-4, 5, 50_000)),
+        ("otam", "ssv2small", (6.4e-4, 5, 10_000)),
+    ],
+)
+def test_one_changed_line_gives_a_baselines_recipe_for_another_benchmark(method, data, recipe):
+    text = (ROOT / f"configs/{method}_r50_ucf_5w5s.py").read_text().replace("datasets/ucf", f"datasets/{data}")
+    Path("mine.py").write_text(text.replace('"_base_/', '"sact_mm::_base_/'))
+    cfg = load_config("mine.py")
+    dataset = cfg.train_dataloader.dataset
+    assert (cfg.optim_wrapper.optimizer.lr, dataset.query, dataset.episodes) == pytest.approx(recipe)
+
+
+def test_the_model_index_lists_every_config_and_claims_nothing():
+    (metafile,) = yaml.safe_load((ROOT / "model-index.yml").read_text())["Import"]
+    models = yaml.safe_load((ROOT / metafile).read_text())["Models"]
+    assert sorted(model["Name"] for model in models) == CONFIGS
+    assert all((ROOT / model["Config"]).stem == model["Name"] and not model["Results"] for model in models)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("modle.head=1", "no setting 'modle'"),
+        ("model.head.kye_dim=1", "model.head: TRXHead got an unexpected keyword argument 'kye_dim'"),
+        ("model.head.type=NoHead", "'NoHead', which is not registered"),
+        ("model.backbone.type=timm.nonesuch", "timm cannot build 'nonesuch'"),
+        ("model.num_frames=4", "gives 8 frames of 32 x 32, but model.num_frames is 4"),
+        ("data.wya=3", "unexpected keyword argument 'wya'"),
+        ("data.shot=0", "shot must be a whole number from 1"),
+        ("train_dataloader.batch_size=8", "batch_size has no meaning"),
+        ("train_cfg.cached_features=True", "needs model.backbone.frozen=True"),
+        ("precision=half", "precision must be one of"),
+        ("nonsense", "KEY=VALUE"),
+    ],
+)
+def test_a_bad_setting_ends_in_one_message(config, option, message):
+    assert message in tool("train", config, "--cfg-options", option)
+
+
+def test_a_mistake_gives_a_status_and_no_traceback():
+    done = sact("train", "sact_r50_ucf_5w5s", check=False)
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "sact prepare_data ucf101" in done.stderr
+    assert "Did you mean sact_r50_ucf_5w5s?" in tool("test", "sact_r50_ucf_5w5")
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "tools").glob("*.py")), ids=lambda path: path.stem)
+def test_help_loads_nothing_heavy(script):
+    done = run(sys.executable, "-X", "importtime", "-m", "sact_mm", script.stem, "--help")
+    assert "usage:" in done.stdout and "numpy" not in done.stderr and "torch" not in done.stderr
+
+
+def test_a_server_without_libgl_is_told_what_to_install(tmp_path):
+    (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    for command in (
+        ["train", "x"],
+        ["prepare_data", "demo", "--out", "x"],
+        ["test", "x"],
+        ["classify", "."],
+        ["visualize", "x", "--out", "x"],
+    ):
+        done = sact(*command, env={"PYTHONPATH": str(tmp_path)}, check=False)
+        assert "apt-get install libgl1" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_download_weights_says_where_they_are(frozen_config, capsys):
+    assert tool("download_weights", frozen_config) == 0 and "tiny.safetensors" in capsys.readouterr().out
+
+
+def test_the_grid_writes_its_table_and_skips_finished_cells(frozen_config):
+    command = [
+        "grid",
+        frozen_config,
+        "--out",
+        "grid",
+        "--heads",
+        "pn",
+        "--modes",
+        "frozen",
+        "finetuned",
+        "--seeds",
+        0,
+        1,
+    ]
+    assert sact(*command).stdout.count("Running") == 3
+    table = Path("grid/table.md").read_text()
+    assert "| frozen | pn | 2 |" in table and "(2 seeds)" in table
+    Path("grid/pn_own_finetuned_2shot_seed1/results.json").unlink()
+    again = sact(*command).stdout
+    assert (again.count("Running"), again.count("Finished already")) == (1, 2)
+    assert "episodes is 21 there and 5 here" in tool(*command, "--cfg-options", "test_dataloader.dataset.episodes=5")
+
+
+def test_visualize_draws_an_episode_or_given_files(config, videos):
+    Path("sca.py").write_text(f"_base_ = [{str(config)!r}]\nmodel = dict(head=dict(_delete_=True, type='SCAHead'))")
+    assert tool("visualize", "sca.py", "--out", "episode") == 0 and len(list(Path("episode").glob("*.png"))) == 3
+    query, *support = sorted((videos / "up").iterdir())
+    assert tool("visualize", "sca.py", "--out", ".", "--query", query, "--support", *support, "--patch", 1, 2) == 0
+    assert Image.open("attention.png").width > 500
+    assert "does not attend to patches" in tool("visualize", config, "--out", ".")
+
+
+@pytest.mark.parametrize("side", [3, 6, 7])
+def test_pooled_attention_keeps_its_mass_and_its_place(side):
+    from sact_mm.visualization.attention import pool_attention
+
+    weights = torch.zeros(side, side, 2, side, side).numpy()
+    weights[:, :, 1, 0, -1] = 1
+    assert pool_attention(weights)[:, 1, 2] == pytest.approx([1] * 9) and pool_attention(
+        weights
+    ).sum() == pytest.approx(9)
