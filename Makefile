@@ -10,9 +10,11 @@ export PATH := $(BIN):$(PATH)
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml setup.py
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 10) and 'sact_mm needs Python 3.10 or newer: set PYTHON.')"
+	@[ "$$(uname)" != Linux ] || $(PYTHON) -c "from ctypes import CDLL; CDLL('libGL.so.1'); CDLL('libglib-2.0.so.0')" \
+		2>/dev/null || { echo "OpenCV needs two system libraries. Run: apt-get install libgl1 libglib2.0-0" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	"$(BIN)/python" -m pip install --editable ".[dev]"
-	"$(BIN)/python" -c "from sact_mm import cli; cli.run(lambda: exec('import sact_mm.opencv'))"
 	touch $@
 
 demo: install

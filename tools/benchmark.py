@@ -13,8 +13,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--videos", type=Path, help="a folder per class, 15 or more of 10 clips (default: drawn clips)")
     parser.add_argument("--classes", type=Path, metavar="DIR", help="its class lists, as for prepare_data")
+    cli.add_group_pattern(parser)
     parser.add_argument(
-        "--only", nargs="+", choices=SECTIONS, default=SECTIONS, help="sections to run; cap needs a GPU"
+        "--only",
+        nargs="+",
+        choices=[*SECTIONS, "recognition"],
+        default=SECTIONS,
+        help="sections to run; cap needs a GPU",
     )
     parser.add_argument("--repeats", type=cli.positive, default=3, help="timings for each median (default: 3)")
     parser.add_argument("--out", type=Path, default="work_dirs/benchmark.json", help="scratch files go beside it")
@@ -30,7 +35,10 @@ def main() -> None:
     args.out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=args.out.resolve().parent) as scratch:
         sections = Sections(
-            Workbench(Path(scratch), args.videos, args.classes), rows, bool(machine["gpu"]), args.repeats
+            Workbench(Path(scratch), args.videos, args.classes, args.group_pattern),
+            rows,
+            bool(machine["gpu"]),
+            args.repeats,
         )
         for name in args.only:
             getattr(sections, name)()

@@ -44,9 +44,9 @@ def run_module(module: str, *args: object, env: dict[str, str] | None = None) ->
     return Run(time.perf_counter() - start, usage.ru_maxrss / 1024, output)
 
 
-def probe(name: str, **arguments: Any) -> tuple[list[float], Run]:
+def probe(name: str, env: dict[str, str] | None = None, /, **arguments: Any) -> tuple[Any, Run]:
     """Run a function of ``probes``."""
-    run = run_module("sact_mm.benchmark.probes", name, json.dumps(arguments, default=str))
+    run = run_module("sact_mm.benchmark.probes", name, json.dumps(arguments, default=str), env=env)
     return json.loads(run.output.splitlines()[-1]), run
 
 

@@ -11,6 +11,7 @@ from mmaction.registry import DATASETS
 
 from sact_mm.apis import FewShotInferencer
 from sact_mm.benchmark.baseline import JpegEpisodes, time_baseline
+from sact_mm.benchmark.recognition import recognition
 from sact_mm.engine import load_config
 from sact_mm.opencv import cv2
 
@@ -47,7 +48,8 @@ def classify_overhead(classifier: str, videos: list[str]) -> list[float]:
 
 
 if __name__ == "__main__":
-    probes: dict[str, Callable[..., list[float]]] = {
+    probes: dict[str, Callable[..., object]] = {
+        "recognition": recognition,
         "baseline": time_baseline,
         "loading": loading,
         "classify_overhead": classify_overhead,

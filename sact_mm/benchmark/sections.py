@@ -142,7 +142,8 @@ class Sections:
             model = bench.fresh() / "small.py"
             backbone = "dict(_delete_=True, type='timm.resnet18.a1_in1k', frozen=True)"
             model.write_text(
-                f"_base_ = ['sact_mm::ridge_dinov2s_custom_5w5s.py']\nmodel = dict(backbone={backbone}, image_size=64)\n"
+                "_base_ = ['sact_mm::ridge_dinov2s_custom_5w5s.py']\n"
+                f"model = dict(backbone={backbone}, image_size=64)\n"
                 "_base_.test_dataloader.dataset.pipeline[1].size = 64\n"
             )
             bench.sact("classify", examples, "--model", model, "--save", saved)
@@ -172,8 +173,15 @@ class Sections:
             "accuracy: bfloat16 minus float32", "points", [(per_episode(self.bench.stored, "bfloat16") - stored).mean()]
         )
 
+    def recognition(self) -> None:
+        bench = self.bench
+        clips = {"root": bench.videos, "pattern": bench.group_pattern, "scratch": bench.fresh()}
+        figures, _ = probe("recognition", {"SACT_CACHE": str(bench.fresh())}, timelines=self.repeats, **clips)
+        for name, values in figures.items():
+            self.rows.add(f"recognition: {name}", "%", values)
+
     def cap(self) -> None:
-        """Train and test each shipped model under 11 GB. The other data sets' configs take no more."""
+        """Train and test each UCF101 config under 11 GB. The other data sets have the same episode sizes."""
         if not self.gpu:
             return
         limit = f"memory_limit_gib={11e9 / 2**30:.2f}"

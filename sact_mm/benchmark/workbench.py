@@ -34,10 +34,11 @@ class Workbench:
     Args:
         videos: A folder per class, with 15 classes of 10 clips or more; by default drawn ones.
         classes: Its class lists, as for ``prepare_data``.
+        group_pattern: Likewise.
     """
 
-    def __init__(self, folder: Path, videos: Path | None, classes: Path | None) -> None:
-        self.folder, self._videos, self.classes = folder, videos, classes
+    def __init__(self, folder: Path, videos: Path | None, classes: Path | None, group_pattern: str | None) -> None:
+        self.folder, self._videos, self.classes, self.group_pattern = folder, videos, classes, group_pattern
 
     def fresh(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.folder))

@@ -148,4 +148,4 @@ def _empty_batch(shape: tuple[int, ...]) -> Tensor:
             "Loader workers ran out of shared memory. Enlarge /dev/shm (in Docker, --shm-size=8g), "
             "or pass --cfg-options data.num_workers=0."
         ) from error
-    return torch.empty(0, dtype=torch.uint8).set_(storage, 0, shape)
+    return torch.empty(0, dtype=torch.uint8).set_(storage).view(shape)

@@ -148,7 +148,7 @@ def run_grid(cells: Sequence[Cell], seeds: Sequence[int], out: Path) -> str:
     names = [cell.folder(out, 0) for cell in cells]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UserError(f"Two cells would share {twice[0]}. Give each config, head and backbone a name of its own.")
-    rows, notes = [], {}
+    rows, notes = [], []
     for cell in cells:
         folders = {seed: cell.folder(out, seed) for seed in (seeds if cell.trains else [0])}
         records = [_ensure_run(cell, seed, folder) for seed, folder in folders.items()]
@@ -160,8 +160,8 @@ def run_grid(cells: Sequence[Cell], seeds: Sequence[int], out: Path) -> str:
         rows.append(
             [cell.backbone, cell.mode, cell.head, str(cell.shot), accuracy_cell(runs), seeds_cell(runs), *costs]
         )
-        notes[describe_episodes(runs[0])] = None
+        notes.append(describe_episodes(runs[0]))
     header = ["Backbone", "Mode", "Head", "Shot", "Accuracy", "Deviation over seeds", "Train s", "Test s", "Peak MiB"]
-    table = markdown_table(header, rows) + "\n\n" + "".join(f"- {note}\n" for note in notes)
+    table = markdown_table(header, rows) + "\n\n" + "".join(f"- {note}\n" for note in dict.fromkeys(notes))
     write_text(out / "table.md", table)
     return table

@@ -42,6 +42,9 @@ class FewShotRunner(Runner):
 
     model: FewShotRecognizer
     optim_wrapper: Any
+    _test_loop: Any
+    _load_from: str | None
+    _resume: bool
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.loaded: dict[str, Any] | None = None

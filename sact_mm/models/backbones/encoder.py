@@ -69,7 +69,7 @@ class FrameEncoder(nn.Module):
                 options.pop("init_cfg", None)
         self.settings = {"type": type, **options}
         self.frozen, self.lr_mult, self.bn_frames = frozen, lr_mult, bn_frames
-        self.network = build_network(type, options, image_size).to(memory_format=torch.channels_last)  # type: ignore
+        self.network: Any = build_network(type, options, image_size).to(memory_format=torch.channels_last)  # type: ignore
         if frozen:
             self.network.requires_grad_(False)
 
@@ -92,7 +92,7 @@ class FrameEncoder(nn.Module):
 
     def _probe_channels(self, image_size: int) -> int:
         if hasattr(self.network, "pretrained_cfg"):
-            return int(self.network.num_features)
+            return self.network.num_features
         self.eval()
         try:
             with torch.no_grad():
