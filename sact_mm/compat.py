@@ -18,10 +18,13 @@ for _message in ("pkg_resources is deprecated", r".*torch\.jit\.\w+` is deprecat
     warnings.filterwarnings("ignore", message=_message)
 warnings.filterwarnings("ignore", category=FutureWarning, module=r"(mmengine|mmcv|mmaction|mmpretrain)\.")
 warnings.filterwarnings("ignore", category=SyntaxWarning, module=r".*(mmengine|mmcv|mmaction|mmpretrain)")
+# MMEngine announces that it sets what the config, or the launcher, asks for.
+warnings.filterwarnings("ignore", message=r"Setting \w+_NUM_THREADS|Multi-processing start method")
 # mmcv-lite has no compiled operators, and nothing here needs them.
 warnings.filterwarnings("ignore", message="Fail to import ``MultiScaleDeformableAttention``")
 
 import mmaction.utils.dependency
+import mmengine.config.config
 import mmpretrain.utils.dependency
 from mmengine.config import Config
 
@@ -39,6 +42,9 @@ if not (Path(mmaction.__file__).parent / "models/localizers/drn/drn.py").exists(
     _drn = types.ModuleType("mmaction.models.localizers.drn.drn")
     vars(_drn)["DRN"] = _missing_drn
     sys.modules[_drn.__name__] = _drn
+
+# MMEngine announces an environment variable each time that a config file reads it.
+mmengine.config.config.print_log = lambda *args, **kwargs: None
 
 _upstream_cfg_path = Config._get_cfg_path
 

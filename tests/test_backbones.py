@@ -99,6 +99,11 @@ def test_weights_that_do_not_load_whole_are_an_error(change, message):
         FrameEncoder(image_size=32, pretrained="part.pth", **CONV).init_weights()
 
 
+def test_a_backbone_that_needs_whole_clips_is_refused():
+    with pytest.raises(UserError, match="must encode single frames"):
+        FrameEncoder("ResNet3d", 32, depth=18, base_channels=4)
+
+
 def test_absent_weights_name_the_command_that_downloads_them(monkeypatch):
     def offline(*args):
         raise ConnectionError

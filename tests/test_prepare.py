@@ -165,6 +165,8 @@ def test_groups_can_be_listed_in_a_file(videos, tmp_path):
 
 
 def test_lists_of_the_users_own_are_never_overwritten(videos, tmp_path):
+    with pytest.raises(UserError, match="outside it"):
+        prepare_data("custom", videos, videos / "out")
     (tmp_path / "train.txt").write_text("mine")
     with pytest.raises(UserError, match="would be lost"):
         prepare_data("custom", videos, tmp_path)

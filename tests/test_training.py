@@ -207,6 +207,16 @@ def test_a_compiled_model_trains_as_the_eager_one(cfg, trained, monkeypatch):
     assert_same_weights("run/iter_4.pth", trained / "iter_4.pth", rtol=1e-3, atol=1e-4)
 
 
+def test_the_head_and_the_backbone_are_clipped_apart(cfg):
+    options = {"optim_wrapper.clip_grad.max_norm": 1e-2, "optim_wrapper.type": "GroupClipOptimWrapper"}
+    torch.manual_seed(0)
+    before = dict(checkpoints.build_model(cfg).named_parameters())
+    jobs.train(load_config(cfg, {**options, "optim_wrapper.optimizer.lr": 1.0}), work_dir="run", episodes=1)
+    for part in ("head", "backbone"):
+        steps = [weights("run/iter_1.pth")[name] - start for name, start in before.items() if name.startswith(part)]
+        assert torch.nn.utils.get_total_norm(steps).item() == pytest.approx(1e-2, rel=1e-2)
+
+
 def test_tensorboard_logs_by_config(cfg):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

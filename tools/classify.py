@@ -39,8 +39,8 @@ def parse_args() -> argparse.Namespace:
         parser.error("--min-score takes a number from 0 to 1")
     for name, suffixes in SUFFIXES.items():
         # A forgotten file name would otherwise make the next argument, a video, the file to overwrite.
-        if (path := getattr(args, name)) and Path(path).suffix.lower() not in suffixes:
-            parser.error(f"--{name} takes a {suffixes[0]} file; got {path}")
+        if (path := getattr(args, name)) and Path(path).exists() and Path(path).suffix.lower() not in suffixes:
+            parser.error(f"--{name} would overwrite {path}, which is not a {suffixes[0]} file")
     return args
 
 

@@ -102,6 +102,8 @@ class FewShotInferencer:
                 clip = self.embedder.read(source)
                 known[digest] = clip["seconds"], self.embedder.embed(clip["imgs"], digest)[0]
             if (label, digest) not in held:
+                if any(example.name == name and example.digest != digest for example in examples):
+                    name = f"{name} ({digest[:6]})"
                 examples.append(Example(name, label, digest, known[digest][0], group))
                 sources[name] = source
         self._set(classes, examples, torch.stack([known[example.digest][1] for example in examples]))

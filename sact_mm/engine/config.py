@@ -1,8 +1,6 @@
 """Reading a config by path or by name, with a command line's overrides."""
 
-import contextlib
 import difflib
-import io
 import json
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
@@ -65,9 +63,7 @@ def load_config(name: str | Path | Config, options: Mapping[str, Any] | Iterable
     else:
         path = find_config(name)
         try:
-            # MMEngine announces each environment variable that a config reads.
-            with contextlib.redirect_stdout(io.StringIO()):
-                cfg = Config.fromfile(path)
+            cfg = Config.fromfile(path)
         except Exception as error:  # A config is a program, and can raise anything.
             raise UserError(f"The config {path} cannot be read: {type(error).__name__}: {error}") from error
     if cfg.get("runner_type") is None or "model" not in cfg:

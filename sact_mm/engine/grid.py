@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from mmaction.registry import MODELS
 from mmengine.config import Config
+from mmengine.utils import import_modules_from_strings
 
 from sact_mm.cli import RESOURCES
 from sact_mm.datasets.prepared import PreparedData
@@ -96,6 +97,7 @@ def plan_cells(
 
 def _run_cell(cell: Cell, seed: int, folder: Path) -> dict[str, float]:
     start, checkpoint = time.perf_counter(), None
+    import_modules_from_strings(**cell.cfg.get("custom_imports", {"imports": []}))
     cell.cfg.experiment_name = folder.name
     if cell.trains:
         jobs.train(cell.cfg, work_dir=folder, seed=seed, resume="auto")
@@ -124,7 +126,9 @@ def _ensure_run(cell: Cell, seed: int, folder: Path) -> dict[str, Any]:
             print(f"Finished already: {folder.name}", flush=True)
             return record
     print(f"Running {folder.name}", flush=True)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), initializer=_end_with_parent) as pool:
+    # Forking saves seconds of imports for each cell, but CUDA does not survive it.
+    context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
+    with ProcessPoolExecutor(1, context, initializer=_end_with_parent) as pool:
         try:
             record = {**pool.submit(_run_cell, cell, seed, folder).result(), "settings": settings}
         except BrokenProcessPool as error:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 from mmaction.registry import HOOKS, LOOPS, MODELS, RUNNERS
+from mmengine.config import Config
 from mmengine.dist import broadcast_object_list, is_main_process, master_only
 from mmengine.model import revert_sync_batchnorm
 from mmengine.runner import Runner
@@ -196,13 +197,12 @@ class FewShotRunner(Runner):
     def _start_work_dir(self) -> None:
         target = Path(self.work_dir, f"{config_name(self.cfg)}.py")
         if target.resolve() != Path(self.cfg.filename or "").resolve():
-            write_text(target, self.cfg.pretty_text)
+            # Using the saved config again should not silently resume this run.
+            fresh = Config({**self.cfg.to_dict(), **({"resume": False, "load_from": None} if self._resume else {})})
+            write_text(target, fresh.pretty_text)
         best = Path(self.work_dir, checkpoints.BEST)
-        if (
-            self._resume
-            and not best.exists()
-            and (earlier := Path(self._load_from or "").with_name(best.name)).exists()
-        ):
+        earlier = Path(self._load_from or "").parent / best.name
+        if self._resume and earlier.exists() and not best.exists():
             with atomic_path(best) as partial:
                 shutil.copyfile(earlier, partial)
 

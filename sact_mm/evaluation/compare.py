@@ -15,7 +15,8 @@ from sact_mm.files import value_digest
 FORMAT = 1
 Result = dict[str, Any]
 EPISODE_KEYS = ("way", "shot", "query", "episodes", "seed")
-REQUIRED = ("format", "name", "accuracy", "ci95", "per_episode", "episodes_digest", "data", "config", *EPISODE_KEYS)
+FIGURES = ("accuracy", "ci95", "per_episode", "unshared")
+RUN_KEYS = ("format", "name", "episodes_digest", "data", "config", "checkpoint", "untrained", "precision")
 
 
 def read_result(path: str | Path) -> Result:
@@ -25,7 +26,9 @@ def read_result(path: str | Path) -> Result:
         result = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is not JSON: {error}.") from error
-    if absent := [key for key in REQUIRED if not isinstance(result, dict) or key not in result]:
+    if absent := [
+        key for key in (*FIGURES, *EPISODE_KEYS, *RUN_KEYS) if not isinstance(result, dict) or key not in result
+    ]:
         raise UserError(f"{path} was not written by `test`: it has no {absent[0]!r}.")
     if result["format"] != FORMAT:
         raise UserError(f"{path} has format {result['format']}; this sact_mm reads format {FORMAT}. Upgrade sact_mm.")

@@ -47,8 +47,8 @@ def prepare_data(
     if source is None:
         source, own_classes = demo.draw(out)
         classes, short_side = classes or own_classes, short_side or demo.SIZE
-    elif dataset == "custom" and out.parent == Path(source).resolve():
-        raise UserError(f"{out} would be taken for a class of {source}. Choose an --out outside it.")
+    elif dataset == "custom" and out.is_relative_to(Path(source).resolve()):
+        raise UserError(f"{out} would be taken for clips of {source}. Choose an --out outside it.")
     found = find_source(dataset, Path(source).resolve(), Path(classes) if classes else None, group_pattern)
     settings = StoreSettings(short_side or StoreSettings().short_side) if store else None
 

@@ -69,7 +69,7 @@ class FrameEncoder(nn.Module):
                 options.pop("init_cfg", None)
         self.settings = {"type": type, **options}
         self.frozen, self.lr_mult, self.bn_frames = frozen, lr_mult, bn_frames
-        self.network: Any = build_network(type, options, image_size).to(memory_format=torch.channels_last)  # type: ignore
+        self.network: Any = build_network(type, options, image_size)
         if frozen:
             self.network.requires_grad_(False)
 
@@ -88,6 +88,7 @@ class FrameEncoder(nn.Module):
         self.pass_frames = self.kept_frames = math.inf
         self.training_pass: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
         self.out_channels = self._probe_channels(image_size)
+        self.network.to(memory_format=torch.channels_last)
         self.train()
 
     def _probe_channels(self, image_size: int) -> int:

@@ -1,0 +1,34 @@
+"""What users stored with earlier releases still opens, and means the same. The samples hold drawn clips only."""
+
+import json
+import shutil
+
+import pytest
+
+from sact_mm.apis import FewShotInferencer
+from sact_mm.datasets import transforms
+from sact_mm.engine import jobs, load_config
+from sact_mm.evaluation.compare import compare
+from tests.helpers import ROOT
+
+
+@pytest.fixture(autouse=True)
+def format_1(isolated, tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format_1", tmp_path, dirs_exist_ok=True)
+
+
+def test_prepared_data_a_checkpoint_and_results(monkeypatch):
+    monkeypatch.setattr(transforms, "read_clip", lambda *args, **options: pytest.fail("the store was not used"))
+    jobs.test(load_config("config.py"), "iter_1.pth", work_dir="now")
+    assert "+0.00 ± 0.00" in compare(["results.json", "now"])
+    assert (
+        jobs.train(load_config("config.py"), work_dir="more", resume="iter_1.pth", episodes=4, validate=False).iter == 2
+    )
+
+
+def test_a_saved_classifier(tmp_path):
+    classifier = FewShotInferencer.load("classifier.safetensors", weights="iter_1.pth")
+    expected = json.loads((tmp_path / "prediction.json").read_text())
+    assert classifier(expected["video"])["predictions"][0]["pred_scores"] == pytest.approx(
+        expected["pred_scores"], abs=0.01
+    )
