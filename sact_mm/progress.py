@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -17,5 +18,5 @@ def progress(items: Iterable[Any] | None, label: str, **options: Any) -> tqdm:
 
 def say(text: str, stream: TextIO) -> None:
     """Print a line at once, above any bar."""
-    tqdm.write(text, file=stream)
-    stream.flush()
+    with tqdm.external_write_mode(stream) if sys.stderr.isatty() else nullcontext():
+        print(text, file=stream, flush=True)

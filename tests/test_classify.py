@@ -133,7 +133,7 @@ def test_the_check_finds_misfiled_and_duplicated_clips(frozen_config, examples, 
         root / "green" / "again.mkv",
         read_frames(root / "green/p1_green.avi", range(16)),
         "libx264",
-        options={"crf": "10"},
+        options={"crf": "28"},
     )
     check = FewShotInferencer(frozen_config).fit(root).check()
     assert [(each["example"], each["looks_like"]) for each in check["misfiled"]] == [("red/oops.mp4", "blue")]

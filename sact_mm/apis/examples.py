@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-# Two clips this close, relative to the median distance between examples, are one clip saved twice.
-DUPLICATE_DISTANCE = 0.3
+from sact_mm.datasets.images import resize
+
+# Sketches that differ in this few bits have motions that correlate at about 0.95.
+SKETCH_BITS, DUPLICATE_BITS = 512, 48
 # A clip that scores its own class this many times lower than another looks misfiled.
 MISFILED_RATIO = 4
 
@@ -24,6 +26,7 @@ class Example:
         label: Its class.
         digest: Of its content.
         seconds: Its length.
+        sketch: Its ``motion_sketch``.
         group: The recording that it was cut from, if stated.
     """
 
@@ -31,18 +34,36 @@ class Example:
     label: str
     digest: str
     seconds: float
-    group: str | None = None
+    sketch: str | None
+    group: str | None
 
 
-def find_duplicates(examples: Sequence[Example], embeddings: Tensor) -> list[tuple[int, int]]:
-    """List the pairs of examples that are the same file, or all but the same to the model."""
-    flat = embeddings.flatten(1).float()
-    distances = torch.cdist(flat, flat).cpu().numpy()
-    first, second = np.triu_indices(len(examples), 1)
-    digests = np.unique([example.digest for example in examples], return_inverse=True)[1]
-    close = distances[first, second] < DUPLICATE_DISTANCE * np.median(distances[first, second])
-    same = close | (digests[first] == digests[second])
-    return list(zip(first[same].tolist(), second[same].tolist(), strict=True))
+def motion_sketch(frames: Sequence[np.ndarray]) -> str | None:
+    """Hash where and when a clip changes, so that a re-encoded copy gets nearly the same bits. None if it is still.
+
+    Embeddings cannot serve: compression moves them almost as far as another take of the action does.
+    """
+    small = np.array([resize(frame, 16, 16).mean(-1) for frame in frames])
+    motion = (small - small.mean(0)).ravel()
+    if np.abs(motion).max() < 2:
+        return None
+    return np.packbits(_directions(motion.size) @ motion > 0).tobytes().hex()
+
+
+@cache
+def _directions(size: int) -> np.ndarray:
+    return np.random.RandomState(0).standard_normal((SKETCH_BITS, size))  # A stream that NumPy never changes.
+
+
+def find_duplicates(examples: Sequence[Example]) -> list[tuple[int, int]]:
+    """List the pairs of examples that are the same file, or the same clip saved twice."""
+
+    def same(one: Example, other: Example) -> bool:
+        if one.sketch is None or other.sketch is None:
+            return one.digest == other.digest
+        return (int(one.sketch, 16) ^ int(other.sketch, 16)).bit_count() <= DUPLICATE_BITS
+
+    return [(i, j) for (i, one), (j, other) in combinations(enumerate(examples), 2) if same(one, other)]
 
 
 def number_groups(examples: Sequence[Example], duplicates: Sequence[tuple[int, int]]) -> list[int]:

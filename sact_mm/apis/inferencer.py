@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sact_mm.apis import calibration, saved, timeline
 from sact_mm.apis.embedder import Embedder
-from sact_mm.apis.examples import Example, check_examples, find_duplicates, number_groups
+from sact_mm.apis.examples import Example, check_examples, find_duplicates, motion_sketch, number_groups
 from sact_mm.apis.inputs import Inputs, is_single, list_clips, source_digest
 from sact_mm.datasets.lists import find_groups
 from sact_mm.engine.config import differences, load_config, plain
@@ -93,19 +93,21 @@ class FewShotInferencer:
         classes = list(dict.fromkeys([example.label for example in kept] + [label for label, *_ in clips]))
         if len(classes) < 2:
             raise UserError(f"Telling actions apart takes examples of two classes or more; got only {classes}.")
-        known = {each.digest: (each.seconds, row) for each, row in zip(self.examples, self._embeddings, strict=True)}
+        known = {each.digest: (each, row) for each, row in zip(self.examples, self._embeddings, strict=True)}
         held = {(example.label, example.digest) for example in kept}
         examples, sources = list(kept), dict(self.sources) if kept else {}
         for label, name, source, group in progress(clips, "Embedding examples", unit="clip"):
             digest = source_digest(source)
+            if (label, digest) in held:
+                continue
             if digest not in known:
                 clip = self.embedder.read(source)
-                known[digest] = clip["seconds"], self.embedder.embed(clip["imgs"], digest)[0]
-            if (label, digest) not in held:
-                if any(example.name == name and example.digest != digest for example in examples):
-                    name = f"{name} ({digest[:6]})"
-                examples.append(Example(name, label, digest, known[digest][0], group))
-                sources[name] = source
+                example = Example(name, label, digest, clip["seconds"], motion_sketch(clip["imgs"]), group)
+                known[digest] = example, self.embedder.embed(clip["imgs"], digest)[0]
+            if any(example.name == name for example in examples):
+                name = f"{name} ({len(examples)})"
+            examples.append(replace(known[digest][0], name=name, label=label, group=group))
+            sources[name] = source
         self._set(classes, examples, torch.stack([known[example.digest][1] for example in examples]))
         self.sources = sources
         return self
@@ -127,7 +129,7 @@ class FewShotInferencer:
         def match(query: np.ndarray, support: np.ndarray, labels: np.ndarray) -> np.ndarray:
             return self.embedder.match(self._embeddings[query], self._embeddings[support], torch.from_numpy(labels))
 
-        labels, duplicates = self._labels.numpy(), find_duplicates(self.examples, self._embeddings)
+        labels, duplicates = self._labels.numpy(), find_duplicates(self.examples)
         held_out = calibration.held_out_logits(match, labels, number_groups(self.examples, duplicates))
         scale = calibration.calibrate(match, labels, held_out)
         return scale, check_examples(self.examples, self.classes, calibration.softmax(scale * held_out), duplicates)

@@ -28,7 +28,9 @@ class StoreSettings(NamedTuple):
 
     short_side: int = 256
     num_frames: int = 8
-    quality: int = 90
+    # Training reads its frames again and again, and small files decode faster. Accuracy is measured on the others.
+    train_quality: int = 90
+    eval_quality: int = 98
 
     def key(self, digest: str, train: bool) -> str:
         """Name the entry of the clip with this content."""

@@ -44,7 +44,8 @@ def _check(job: Job, *, store: StoreSettings | None, done: dict[str, tuple[str, 
             partial(possible_frames, count=store.num_frames, train=job.train),
             convert=partial(resize_short_side, side=store.short_side),
         )
-        return {**record, "frames": clip.total}, pack_clip(key, clip.frames, clip.indices, store.quality)
+        quality = store.train_quality if job.train else store.eval_quality
+        return {**record, "frames": clip.total}, pack_clip(key, clip.frames, clip.indices, quality)
     except VideoError as error:
         return {"error": str(error)}, {}
     except OSError as error:
