@@ -21,7 +21,7 @@ demo: install
 	rm -rf $(DEMO_DIR)
 	"$(BIN)/sact" prepare_data demo --out "$${SACT_DATA:-data}/demo"
 	"$(BIN)/sact" test $(DEMO) --work-dir $(DEMO_DIR)/untrained
-	"$(BIN)/mim" train sact_mm $(DEMO) --work-dir $(DEMO_DIR)
+	PYTHONWARNINGS=ignore:pkg_resources "$(BIN)/mim" train sact_mm $(DEMO) --work-dir $(DEMO_DIR)
 	"$(BIN)/sact" test $(DEMO) $(DEMO_DIR)/best.pth --work-dir $(DEMO_DIR)
 	"$(BIN)/sact" compare $(DEMO_DIR)/untrained $(DEMO_DIR)
 

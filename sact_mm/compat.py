@@ -4,6 +4,8 @@ Importing this module applies them. It must be imported before ``mmaction.models
 """
 # ruff: noqa: E402
 
+import ctypes
+import platform
 import sys
 import types
 import warnings
@@ -58,6 +60,17 @@ def _cfg_path(cfg_path: str, filename: str) -> tuple[str, str | None]:
 # `_base_ = ['sact_mm::...']`: MMEngine accepts only the packages that it lists, only configs in a
 # subfolder, and stamps the base with a scope of the package's name. Ours is MMAction2's scope.
 Config._get_cfg_path = staticmethod(_cfg_path)  # type: ignore[method-assign]
+
+
+def return_freed_memory() -> None:
+    """Make glibc hand freed tensors back to the system.
+
+    It keeps blocks of up to 32 MB in its heap, where autograd's small nodes pin them: recomputing a ViT-B
+    in passes then takes twice the memory that is in use.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_mmap_threshold = -3
+        ctypes.CDLL(None).mallopt(m_mmap_threshold, 1 << 20)
 
 
 def stop_workers(batches: object) -> None:

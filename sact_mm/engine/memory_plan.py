@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sact_mm.compat import return_freed_memory
 from sact_mm.engine.devices import GIB
 from sact_mm.models import Features, FewShotRecognizer
 
@@ -64,6 +65,8 @@ def fit_to_memory(
     # The difference leaves out what does not grow with the frames, such as bfloat16 copies of the weights.
     (small, _), (large, outputs) = probe(PROBE_FRAMES), probe(2 * PROBE_FRAMES)
     per_frame = max(1.0, BACKBONE_MARGIN * (large - small) / PROBE_FRAMES)
+    if device.type == "cpu" and frames * per_frame > capacity / 4:
+        return_freed_memory()
     features = Features(
         *(each.new_zeros(clips, model.num_frames, *each.shape[1:]).requires_grad_() for each in outputs)
     )
