@@ -1,10 +1,2 @@
-_base_ = [
-    "_base_/models/pn.py",
-    "_base_/backbones/dinov2s.py",
-    "_base_/datasets/custom.py",
-    "_base_/schedules/sgd_metric.py",
-    "_base_/default_runtime.py",
-]
-model = dict(backbone=dict(_base_.pop("backbone"), frozen=True))
-# The whole frame, not its centre: an action may be at the side.
-_base_.val_dataloader.dataset.pipeline[1] = _base_.test_dataloader.dataset.pipeline[1] = dict(type="Squash", size=224)
+_base_ = ["ridge_dinov2s_custom_5w5s.py"]
+model = dict(head=dict(_delete_=True, type="PNHead"))

@@ -66,7 +66,7 @@ def return_freed_memory() -> None:
     """Make glibc hand freed tensors back to the system.
 
     It keeps blocks of up to 32 MB in its heap, where autograd's small nodes pin them: recomputing a ViT-B
-    in passes then takes twice the memory that is in use.
+    in passes then takes several times the memory that is in use.
     """
     if platform.libc_ver()[0] == "glibc":
         m_mmap_threshold = -3

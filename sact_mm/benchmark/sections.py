@@ -1,17 +1,15 @@
 """What is measured. Each section is a method; a GPU runs the published sizes, and a CPU smaller ones."""
 
-import json
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
-
-import numpy as np
 
 from sact_mm.benchmark.measuring import Rows, Run, probe
 from sact_mm.benchmark.workbench import Workbench, copy_clips
 from sact_mm.cli import RESOURCES
 from sact_mm.datasets.images import resize
 from sact_mm.datasets.prepare import demo
+from sact_mm.evaluation.compare import read_result
 from sact_mm.video import iter_frames
 
 SACT = "sact_r50_ucf_5w5s"
@@ -159,19 +157,19 @@ class Sections:
 
     def accuracy(self) -> None:
         """Measure what the frame store's JPEG and bfloat16 change, on identical episodes and real weights."""
+        bench, cache = self.bench, self.bench.fresh()
 
-        def per_episode(data: Path, precision: str) -> np.ndarray:
-            _, work_dir = self.bench.job("test", "pn_r50_ucf_5w5s", data, FROZEN, f"precision={precision}")
-            return np.array(json.loads((work_dir / "results.json").read_bytes())["per_episode"])
+        def accuracy(data: Path, precision: str, shot: int) -> float:
+            options = [FROZEN, f"precision={precision}", "--shot", shot]
+            _, work_dir = bench.job("test", "pn_r50_ucf_5w5s", data, *options, cache=cache)
+            return read_result(work_dir)["accuracy"]
 
-        stored = per_episode(self.bench.stored, "float32")
-        self.rows.add("accuracy: PN-FSAR, ResNet-50, frame store, float32", "%", [stored.mean()])
-        self.rows.add(
-            "accuracy: store minus videos", "points", [(stored - per_episode(self.bench.unstored, "float32")).mean()]
-        )
-        self.rows.add(
-            "accuracy: bfloat16 minus float32", "points", [(per_episode(self.bench.stored, "bfloat16") - stored).mean()]
-        )
+        for shot in (5, 1):
+            label, usual = f"accuracy of PN-FSAR, ResNet-50, {shot}-shot", accuracy(bench.stored, "float32", shot)
+            self.rows.add(f"{label}: store minus videos", "points", [usual - accuracy(bench.unstored, "float32", shot)])
+            self.rows.add(
+                f"{label}: bfloat16 minus float32", "points", [accuracy(bench.stored, "bfloat16", shot) - usual]
+            )
 
     def recognition(self) -> None:
         bench = self.bench
