@@ -139,7 +139,7 @@ class EpisodicDataset(Dataset):
 
 def _empty_batch(shape: tuple[int, ...]) -> Tensor:
     if torch.utils.data.get_worker_info() is None:
-        return torch.empty(shape, dtype=torch.uint8)
+        return torch.from_numpy(np.empty(shape, np.uint8))  # NumPy asks for huge pages, which fill faster.
     # A worker hands its batch over in shared memory. Filling that directly saves a copy, as default_collate does.
     try:
         storage = torch.UntypedStorage._new_shared(int(np.prod(shape)))

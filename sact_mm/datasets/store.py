@@ -44,7 +44,7 @@ class StoredClip(NamedTuple):
     key: str
     short_side: int
 
-    def read(self, indices: Sequence[int]) -> list[np.ndarray] | None:
+    def read(self, indices: Sequence[int], *, rough: bool = False) -> list[np.ndarray] | None:
         """Decode the given frames, or return None if the store lacks any of them."""
         try:
             shard = _open(self.shard)
@@ -61,10 +61,9 @@ class StoredClip(NamedTuple):
         frames = []
         for start, end, crc in (spans[index] for index in indices):
             jpeg = data[start:end]
-            frame = decode_jpeg(jpeg) if zlib.crc32(jpeg) == crc else None
-            if frame is None:
+            if zlib.crc32(jpeg) != crc:
                 raise self._damaged()
-            frames.append(frame)
+            frames.append(decode_jpeg(jpeg, rough=rough))
         return frames
 
     def _damaged(self) -> UserError:

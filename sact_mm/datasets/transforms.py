@@ -36,7 +36,8 @@ class ReadClip(BaseTransform):
     Args:
         num_frames: Frames to take.
         short_side: Pixels of the shorter side after resizing.
-        jitter: Trim the ends at random, as the protocol does in training.
+        jitter: Trim the ends at random, as the protocol does in training. Stored frames are then also decoded
+            in a faster, slightly rougher way.
     """
 
     def __init__(self, num_frames: int = 8, short_side: int = 256, jitter: bool = False) -> None:
@@ -55,7 +56,7 @@ class ReadClip(BaseTransform):
         total, stored, frames = results.get("total_frames"), results.get("stored"), None
         if total and stored is not None and stored.short_side == self.short_side:
             indices = choose(total)
-            frames = stored.read(indices)
+            frames = stored.read(indices, rough=self.jitter)
         if frames is None:
             frames, indices, total, results["seconds"] = read_clip(
                 results["filename"],
