@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sact_mm.datasets.lists import SPLITS, read_names, read_pairs
-from sact_mm.datasets.store import FOLDER, StoredClip, StoreSettings
+from sact_mm.datasets.store import FOLDER, StoredClip
 from sact_mm.errors import UserError
 from sact_mm.files import file_digest, value_digest
 from sact_mm.video.finding import frame_files
@@ -107,7 +107,7 @@ class PreparedData:
         """Find a clip in the frame store."""
         if "shard" not in clip.record or not clip.unchanged:
             return None
-        side = StoreSettings(**self.index["store"]).short_side
+        side = self.index["store"]["short_side"]
         return StoredClip(self.root / FOLDER / clip.record["shard"], clip.record["key"], side)
 
     def ids_digest(self, clips: list[ListedClip]) -> str:
