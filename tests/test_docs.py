@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from sact_mm.engine import load_config
 from tests.helpers import ROOT, run
+from tests.test_configs import build_without_memory
 
 PAGES = [ROOT / "README.md", ROOT / "configs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -21,6 +23,12 @@ def test_the_worked_example_of_a_new_head_learns_the_demo():
         Path(name).write_text(code)
     run("bash", "-ec", *blocks("docs/adding-a-head.md", "bash"))
     assert json.loads(Path("work_dirs/velocity/results.json").read_text())["accuracy"] > 50
+
+
+@pytest.mark.parametrize("code", blocks("docs/configs.md", "python"))
+def test_each_example_config_builds(code):
+    Path("mine.py").write_text(code)
+    assert build_without_memory(load_config("mine.py")).backbone.source.startswith("timm/")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
