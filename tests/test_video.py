@@ -64,6 +64,13 @@ def test_a_turned_phone_video_comes_upright(tmp_path, decoder):
     assert frame_numbers(read_frames(path, [3], decoder)) == [3]
 
 
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path):
+    path = encode(tmp_path / "a.avi", numbered_frames(4))
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
+    assert frame_numbers(read_frames(path, [3])) == [3]
+
+
 def test_decord_names_the_setting_that_reads_a_gif(tmp_path):
     first, *rest = map(Image.fromarray, numbered_frames(9))
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest)
