@@ -43,7 +43,8 @@ def motion_sketch(frames: Sequence[np.ndarray]) -> str | None:
 
     Embeddings cannot serve: compression moves them almost as far as another take of the action does.
     """
-    small = np.array([resize(frame, 16, 16).mean(-1) for frame in frames])
+    small = np.array([resize(frame, 16, 16) for frame in frames], float)
+    small = 0.3 * small + 0.7 * small.mean(-1, keepdims=True)  # Compression is hardest on colour.
     motion = (small - small.mean(0)).ravel()
     if np.abs(motion).max() < 2:
         return None
