@@ -5,6 +5,7 @@ Nothing heavy is imported here: ``--help`` must answer at once.
 
 import argparse
 import ast
+import gc
 import runpy
 import sys
 from collections.abc import Callable
@@ -18,12 +19,17 @@ RESOURCES = Path(__file__).parent / ".mim"
 
 def run(tool: Callable[[], int | None]) -> None:
     """Run a tool and exit with its status. A user's mistake ends in one message."""
+    # torch and the toolboxes import a great many objects, and scanning them for cycles slows both the
+    # start and the exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
         sys.exit(tool())
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()
 
 
 def positive(text: str) -> int:
