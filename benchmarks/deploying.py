@@ -71,15 +71,16 @@ def timings(rows: Rows, root: Path, scratch: Path, repeats: int = 3, count: int 
 def int8_accuracy(root: str, pattern: str | None, scratch: str, draws: int = 24) -> dict[str, list[float]]:
     """Return the accuracy in percent when the saved classifier embeds the queries, and when the int8 file does."""
     from benchmarks.recognition import SHOTS, Clips, answers, by_class, embed
-    from sact_mm.apis import FewShotInferencer, exporting, load_classifier
+    from sact_mm.apis import FewShotInferencer, load_classifier
+    from sact_mm.classify import onnx_writer
 
     clips, classifier, file = Clips(Path(root), pattern), FewShotInferencer(device="cpu"), Path(scratch, "int8.onnx")
     sources = [(path, None) for path in clips.paths]
     exact = embed(classifier, sources, "Embedding")
     clips.teach(classifier, exact, clips.draw(1, 0)[0])
-    exporting.export(classifier, file, "int8")
+    onnx_writer.export(classifier, file, "int8")
     # The head in the file is exact, so one file's embeddings serve every draw.
-    rough = exporting.embed_with(load_classifier(file, show_progress=True), sources, exact.embeddings)
+    rough = onnx_writer.embed_with(load_classifier(file, show_progress=True), sources, exact.embeddings)
     figures: dict[str, list[float]] = {}
     for shot, seed in np.ndindex(len(SHOTS), draws):
         examples, queries = clips.draw(SHOTS[shot], seed)
@@ -97,7 +98,7 @@ def many_examples(way: int = 100, shot: int = 50) -> dict[str, list[float]]:
     import torch
 
     from sact_mm.apis import FewShotInferencer
-    from sact_mm.apis.inferencer import describe
+    from sact_mm.classify.inferencer import describe
     from sact_mm.models.features import map_tensors
 
     classifier, rng = FewShotInferencer(), np.random.default_rng(0)

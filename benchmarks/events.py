@@ -94,8 +94,8 @@ def write_marks(path: Path, rows: Iterable[Sequence[object]]) -> Path:
 
 def _pooled(runs: Sequence[tuple[Any, Path]]) -> dict[str, float]:
     """Score each classifier on its annotated videos, and give the figures over all their events."""
-    from sact_mm.apis.outputs.accuracy import event_figures
-    from sact_mm.apis.outputs.truth import Truth
+    from sact_mm.classify.outputs.accuracy import event_figures
+    from sact_mm.classify.outputs.truth import Truth
 
     predictions, classes = [], set()
     for fit, marks in runs:

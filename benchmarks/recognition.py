@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sact_mm.apis import FewShotInferencer
-from sact_mm.apis.examples import Example
-from sact_mm.apis.inferencer import describe
+from sact_mm.classify.examples.example import Example
+from sact_mm.classify.inferencer import describe
 from sact_mm.datasets.lists import find_groups
 from sact_mm.datasets.prepare.demo import draw_clip
 from sact_mm.errors import UserError

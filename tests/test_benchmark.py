@@ -14,10 +14,10 @@ import torch
 import sact_mm.engine
 from benchmarks import baseline, deploying, events, measuring, sections
 from benchmarks.workbench import Workbench
-from sact_mm.apis import inferencer
+from sact_mm.classify import inferencer
 from sact_mm.engine import load_config
+from tests.apis.test_classify import COLOURS, clip
 from tests.helpers import encode, numbered_frames
-from tests.test_classify import COLOURS, clip
 
 TOY = sections.Sizes(
     1, 1, 1, 2, 2, clips=[30], many_episodes=[3], videos=[3], heads=["molo"], capped="pn_r*_ucf_5w5s.py"

@@ -109,13 +109,13 @@ def main() -> int:
         if not Path(path).exists():
             raise UserError(f"{path} does not exist. Give a folder per class, marked ranges or a saved classifier.")
 
-    from sact_mm.apis.events.live import follow_live
-    from sact_mm.apis.examples import describe_check
-    from sact_mm.apis.inputs import list_clips
-    from sact_mm.apis.outputs import accuracy, exports
-    from sact_mm.apis.outputs.results import Results, Terminated
-    from sact_mm.apis.outputs.targets import Targets
-    from sact_mm.apis.outputs.truth import Truth
+    from sact_mm.classify.events.live import follow_live
+    from sact_mm.classify.examples.example import describe_check
+    from sact_mm.classify.inputs import list_clips
+    from sact_mm.classify.outputs import accuracy, writers
+    from sact_mm.classify.outputs.results import Results, Terminated
+    from sact_mm.classify.outputs.targets import Targets
+    from sact_mm.classify.outputs.truth import Truth
     from sact_mm.video.live import LiveSource
 
     truth = Truth(args.truth, args.fps) if args.truth else None
@@ -148,12 +148,12 @@ def main() -> int:
     results = Results(classifier, videos, args.timeline, targets, truth)
     try:
         with results.kept():
-            for seen in answers:
-                results.add(seen)
-                if not source and (seen.prediction.get("segments") or "error" not in seen.prediction):
-                    say(exports.describe_prediction(seen.prediction), sys.stdout)
-                if "error" in seen.prediction:
-                    tell(f"error: {seen.prediction['error']}")
+            for answer in answers:
+                results.add(answer)
+                if not source and (answer.prediction.get("segments") or "error" not in answer.prediction):
+                    say(writers.describe_prediction(answer.prediction), sys.stdout)
+                if "error" in answer.prediction:
+                    tell(f"error: {answer.prediction['error']}")
     except KeyboardInterrupt as stop:
         tell(results.describe_stop())
         return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)

@@ -13,7 +13,7 @@ def main() -> None:
     cli.add_config_options(parser)
     args = parser.parse_args()
 
-    from sact_mm.apis.inferencer import DEFAULT_MODEL
+    from sact_mm.classify.inferencer import DEFAULT_MODEL
     from sact_mm.engine import load_config
     from sact_mm.engine.checkpoints import build_model
 

@@ -20,7 +20,7 @@ def main() -> None:
     args = parser.parse_args()
 
     from sact_mm.apis import FewShotInferencer
-    from sact_mm.apis.exporting import check_target, describe_export, export
+    from sact_mm.classify.onnx_writer import check_target, describe_export, export
 
     check_target(args.out)
     classifier = FewShotInferencer.load(args.classifier, args.model, args.weights, "cpu", show_progress=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sact_mm.errors import UserError
 
 if TYPE_CHECKING:
-    from sact_mm.apis.inferencer import FewShotInferencer
+    from sact_mm.classify.inferencer import FewShotInferencer
 
 __all__ = ["FewShotInferencer", "load_classifier"]
 
@@ -14,7 +14,7 @@ __all__ = ["FewShotInferencer", "load_classifier"]
 def __getattr__(name: str) -> Any:
     if name != "FewShotInferencer":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from sact_mm.apis.inferencer import FewShotInferencer
+    from sact_mm.classify.inferencer import FewShotInferencer
 
     return FewShotInferencer
 
@@ -24,7 +24,7 @@ def load_classifier(
 ) -> Any:
     """Open a saved classifier as ``FewShotInferencer.load`` does, or an exported one, which needs no torch."""
     if Path(path).suffix.lower() == ".onnx":
-        from sact_mm.apis.exported import ExportedClassifier
+        from sact_mm.classify.onnx_classifier import ExportedClassifier
 
         if model is not None or weights is not None:
             raise UserError(f"{path} holds its own model, so it takes no --model and no --weights.")

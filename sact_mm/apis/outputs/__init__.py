@@ -1,1 +1,1 @@
-"""What becomes of predictions: lines, files, the report, and their accuracy. Nothing here needs torch."""
+"""The documented names that score answers."""

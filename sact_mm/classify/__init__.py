@@ -1,0 +1,1 @@
+"""Labelling clips and finding events from a user's own examples. The documented names are in ``sact_mm.apis``."""

@@ -1,0 +1,1 @@
+"""The examples that a user gives, and their groups."""

@@ -1,0 +1,163 @@
+"""Cue ridge, grouping and calibration, on numbers."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sact_mm.classify.clips import calibration, fitting
+from sact_mm.classify.examples.example import Example, check_examples, describe_check
+from sact_mm.classify.examples.grouping import group_examples, scene_sketch
+from sact_mm.models import CueRidgeHead
+from sact_mm.models.features import take, tensors_of
+from sact_mm.models.heads import cues
+from tests.scenes import film
+
+HEAD = CueRidgeHead(32, 8)
+
+
+def embeddings(noise=0.7, **causes):
+    """Make cues that each show one cause, which is a number for each clip."""
+    generator = torch.Generator().manual_seed(0)
+
+    def cue(cause):
+        centres, cause = torch.randn(100, 64, generator=generator, dtype=torch.float64), torch.as_tensor(cause)
+        return F.normalize(centres[cause] + noise * torch.randn(len(cause), 64, generator=generator), dim=1)
+
+    return {name: cue(cause) for name, cause in causes.items()}
+
+
+@pytest.mark.parametrize("groups", [range(9), [0, 0, 1, 1, 2, 2, 3, 4, 4]])
+def test_cue_ridge_equals_refitting_without_each_group(groups):
+    labels, groups = torch.tensor([0, 1, 0, 1, 0, 1, 1, 2, 2]), torch.tensor(list(groups))
+    clips = embeddings(look=torch.arange(12) % 3, flow=[*labels, 0, 1, 2])
+    support, query = take(clips, slice(9)), take(clips, slice(9, None))
+    targets = F.one_hot(labels).double() - F.one_hot(labels).double().mean(0)
+
+    def regress(mix, train, clips):
+        def inputs(some):
+            parts = [
+                F.normalize(some[name] - support[name].mean(0), dim=1) * w**0.5
+                for name, w in zip(some, mix, strict=True)
+            ]
+            return F.pad(torch.cat(parts, 1), (0, 1), value=1)
+
+        x = inputs(support)[train]
+        return inputs(clips) @ torch.linalg.solve(x.T @ x + 0.1 * torch.eye(129, dtype=x.dtype), x.T @ targets[train])
+
+    mixes = torch.from_numpy(cues._mixes(("look", "flow")))
+    checked = [at for at in range(9) if (labels[groups != groups[at]] == labels[at]).any()]
+    errors = [
+        sum((regress(mix, groups != groups[at], support)[at] - targets[at]).square().sum() for at in checked)
+        for mix in mixes
+    ]
+    mix = (-len(checked) / 2 * torch.stack(errors).log()).softmax(0) @ mixes
+    torch.testing.assert_close(
+        HEAD.match(query, {**support, "groups": groups}, labels), regress(mix, slice(None), query)
+    )
+
+
+def test_a_scene_that_only_its_own_recording_shares_gets_little_weight():
+    labels, recordings = torch.arange(24) // 12, torch.arange(24) // 4
+    clips = {**embeddings(0.2, look=recordings), **embeddings(1.5, flow=50 + labels)}
+    centred = {name: F.normalize(cue - cue.mean(0), dim=1) for name, cue in clips.items()}
+    assert HEAD.weigh(centred, labels, recordings)[0] < 0.35 < 0.65 < HEAD.weigh(centred, labels, None)[0]
+
+
+def test_names_help_if_they_mean_something_and_else_do_no_harm():
+    labels = torch.arange(420) % 20
+    clips = embeddings(2, look=labels, video=labels)
+    meanings = F.normalize(torch.stack([clips["video"][labels == label].mean(0) for label in range(20)]), dim=1)
+
+    def accuracy(**names):
+        logits = HEAD.match(take(clips, slice(20, None)), {**take(clips, slice(20)), **names}, labels[:20])
+        return (logits.argmax(1) == labels[20:]).double().mean().item()
+
+    assert accuracy(names=meanings) > accuracy() + 0.1
+    for useless in (meanings.roll(1, 0), meanings[[0] * 20], 0 * meanings):
+        assert accuracy(names=useless) == pytest.approx(accuracy(), abs=0.015)
+
+
+def fitted(shot, way=6, noise=0.7):
+    """Fit on ``way`` of 9 classes, and return the classifier, and 30 new clips of each of the 9 with their labels."""
+    labels = np.arange(9 * (shot + 30)) % 9
+    clips = {name: cue.float() for name, cue in embeddings(noise, look=labels, flow=labels).items()}
+    chosen = np.flatnonzero(labels[: 9 * shot] < way)
+    support = fitting.Support(take(clips, chosen), labels[chosen], np.arange(len(chosen)), None)
+    return fitting.fit(HEAD, support, [True] * way, False)[0], take(clips, slice(9 * shot, None)), labels[9 * shot :]
+
+
+@pytest.mark.parametrize("way", [1, 2, 6])
+def test_absent_classes_are_unknown_and_known_ones_are_kept(way):
+    classifier, clips, labels = fitted(8, way)
+    known = classifier(clips)[1].numpy() >= 1
+    assert known[labels < way].mean() >= 0.9 and known[labels >= way].mean() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("logit", "look", "known"), [(0.21, 0.41, False), (0.21, 0.6, True), (0.4, 0.41, True), (0.19, 0.9, False)]
+)
+def test_a_clip_that_only_just_passes_on_both_score_and_look_is_unknown(logit, look, known):
+    classifier = object.__new__(fitting.Classifier)
+    classifier.settings = fitting.Settings(1.0, calibration.Bar(0, 0.2), [calibration.Bar(0.2, 0.4)])
+    classifier.measure = lambda _: (torch.tensor([[logit, 0]]), torch.tensor([[[look], [0]]]))
+    assert bool(classifier(None)[1] >= 1) == known
+
+
+def test_scores_are_as_high_as_the_accuracy_and_the_state_does_not_grow():
+    (few, _, _), (classifier, clips, labels) = fitted(2), fitted(60, noise=6)
+    scores = classifier(take(clips, labels < 6))[0].numpy()
+    accuracy = (scores.argmax(1) == labels[labels < 6]).mean()
+    assert 0.4 < accuracy < 0.9 and scores.max(1).mean() == pytest.approx(accuracy, abs=0.08)
+    assert [each.shape for each in tensors_of(few.state)] == [each.shape for each in tensors_of(classifier.state)]
+
+
+@given(scale=st.floats(0.01, 100))
+def test_calibration_finds_the_true_temperature(scale):
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(3000, 4))
+    labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
+    assert calibration.fit_scale(logits / scale, labels, 0) == pytest.approx(scale, rel=0.1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 14)), min_size=1, max_size=40))
+def test_a_group_is_never_on_both_sides_and_no_example_is_scored_twice(pairs):
+    labels, groups = (np.unique(each, return_inverse=True)[1] for each in zip(*pairs, strict=True))
+    scored = []
+    for query, support in calibration.folds(labels, groups):
+        assert not set(groups[query]) & set(groups[support]) and set(labels[query]) <= set(labels[support])
+        scored += query.tolist()
+    assert len(scored) == len(set(scored))
+    if len(set(groups)) == len(groups) and np.bincount(labels).min() > 1:
+        assert len(scored) == len(labels)
+
+
+def examples_in(scenes, stated=None):
+    """Eight examples of two classes, in the given scenes."""
+    moves = ["left"] * 4 + ["up"] * 4
+    sketches = [scene_sketch(film(move, at, scene)) for at, (move, scene) in enumerate(zip(moves, scenes, strict=True))]
+    return [Example(str(at), moves[at], str(at), 1, None, stated and stated[at], sketches[at]) for at in range(8)]
+
+
+def test_examples_of_one_scene_are_found_unless_their_groups_are_stated():
+    assert group_examples(examples_in([1, 1, 2, 3, 4, 1, 5, 5])).scenes == [[0, 1, 5], [6, 7]]
+    assert group_examples(examples_in([1, 1, 2, 3, 4, 1, 5, 5], "aabbccde")).numbers == [0, 0, 1, 1, 2, 2, 3, 4]
+    for stated in (None, "a" * 8):
+        everything = group_examples(examples_in([1] * 8, stated))
+        assert everything.one_scene and len(set(everything.numbers)) > 2
+
+
+def test_the_check_says_when_it_proves_nothing():
+    def said(scenes, scores):
+        examples = examples_in(scenes)
+        return " ".join(describe_check(check_examples(examples, ["left", "up"], scores, group_examples(examples), "")))
+
+    right = np.eye(2).repeat(4, 0)
+    assert (
+        said(range(8), right)
+        == "8 examples of 2 classes. With each clip left out, 100.0% of 8 are right; chance is 50.0%."
+    )
+    assert "cannot tell the classes apart" in said(range(8), np.roll(right, 1, 0))
+    assert "Each class comes from one recording" in said([1] * 4 + [2] * 4, np.nan * right)
