@@ -110,7 +110,7 @@ def main() -> int:
             raise UserError(f"{path} does not exist. Give a folder per class, marked ranges or a saved classifier.")
 
     from sact_mm.classify.events.live import follow_live
-    from sact_mm.classify.examples.example import describe_check
+    from sact_mm.classify.examples.check import describe_check
     from sact_mm.classify.inputs import list_clips
     from sact_mm.classify.outputs import accuracy, writers
     from sact_mm.classify.outputs.results import Results, Terminated

@@ -15,7 +15,8 @@ from mmengine.config import Config
 
 from sact_mm.classify.clips import fitting
 from sact_mm.classify.events import BACKGROUND, ExampleClip, misfits
-from sact_mm.classify.examples.example import Example, check_examples
+from sact_mm.classify.examples.check import check_examples
+from sact_mm.classify.examples.example import Example
 from sact_mm.classify.examples.grouping import group_examples, motion_sketch, scene_sketch
 from sact_mm.classify.examples.listing import Examples, check_count, list_examples
 from sact_mm.classify.inputs import source_digest

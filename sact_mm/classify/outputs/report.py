@@ -13,7 +13,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader
 
 from sact_mm.classify.answers import Answer, Prediction, Trace, strip
-from sact_mm.classify.examples.example import describe_check
+from sact_mm.classify.examples.check import describe_check
 from sact_mm.classify.outputs.accuracy import Figures, describe_figures, share
 from sact_mm.classify.outputs.writers import UNKNOWN, clock, seen_from
 from sact_mm.utils.files import write_text

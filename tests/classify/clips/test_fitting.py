@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sact_mm.classify.clips import calibration, fitting
-from sact_mm.classify.examples.example import Example, check_examples, describe_check
+from sact_mm.classify.examples.check import check_examples, describe_check
+from sact_mm.classify.examples.example import Example
 from sact_mm.classify.examples.grouping import group_examples, scene_sketch
 from sact_mm.models import CueRidgeHead
 from sact_mm.models.features import take, tensors_of
