@@ -16,7 +16,7 @@ from benchmarks import baseline, deploying, events, measuring, sections
 from benchmarks.workbench import Workbench
 from sact_mm.classify import inferencer
 from sact_mm.engine import load_config
-from tests.apis.test_classify import COLOURS, clip
+from tests.bars import COLOURS, clip
 from tests.helpers import encode, numbered_frames
 
 TOY = sections.Sizes(

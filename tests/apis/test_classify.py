@@ -15,19 +15,8 @@ from sact_mm.engine import load_config
 from sact_mm.errors import UserError
 from sact_mm.models.backbones import FrameEncoder
 from sact_mm.video import VideoError, read_frames
+from tests.bars import COLOURS, clip
 from tests.helpers import encode, tool
-
-COLOURS = {"red": 0, "green": 1, "blue": 2}
-
-
-def clip(colour, seed=0, frames=16):
-    """A bar of one colour that moves over noise."""
-    rng = np.random.default_rng([COLOURS[colour], seed])
-    pixels = np.tile(rng.integers(0, 120, (4, 4, 3), np.uint8).repeat(16, 0).repeat(16, 1), (frames, 1, 1, 1))
-    start, speed = rng.integers(0, 48), rng.integers(1, 5)
-    for index, frame in enumerate(pixels):
-        frame[:, (start + speed * index + np.arange(32)) % 64, COLOURS[colour]] = 255
-    return pixels
 
 
 @pytest.fixture(scope="session")

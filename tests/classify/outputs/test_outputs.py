@@ -25,40 +25,9 @@ from sact_mm.classify.events.live import follow_live
 from sact_mm.classify.outputs import writers
 from sact_mm.datasets.annotations import read_annotations
 from sact_mm.video import iter_frames, pyav_reader
-from tests.apis.test_classify import clip
+from tests.bars import LONG, clip, recording
+from tests.classify.outputs.helpers import NASTY, interrupt, read, rows
 from tests.helpers import encode, run, tool
-
-NASTY = "=1+1 <img src=x onerror=document.title=1> & --> \"挥手'"
-
-
-def recording(*parts, seed=9):
-    """Each colour's bar for so many frames; None is the bare scene."""
-    return np.concatenate([clip(name, seed, n) if name else np.full((n, 64, 64, 3), 60, np.uint8) for name, n in parts])
-
-
-LONG = recording((None, 25), ("red", 50), (None, 50), ("blue", 25))
-
-
-@pytest.fixture(scope="session")
-def saved(frozen_config, tmp_path_factory):
-    """A classifier of red bars, under a name that is hard to print, and blue ones."""
-    path = tmp_path_factory.mktemp("saved") / "bars.safetensors"
-    clips = {name: [clip(colour, at, 25) for at in range(4)] for colour, name in (("red", NASTY), ("blue", "blue"))}
-    FewShotInferencer(frozen_config).fit(clips).save(path)
-    return path
-
-
-@pytest.fixture
-def classify(saved):
-    return partial(tool, "classify", saved)
-
-
-def rows(path):
-    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
-
-
-def read(path):
-    return json.loads(Path(path).read_text("utf-8"))
 
 
 @given(name=st.text(min_size=1))
@@ -165,19 +134,6 @@ def test_unedited_subtitles_are_replaced(classify):
     encode("a.mp4", LONG)
     Path("a.vtt").write_text(writers.subtitles([]), newline="")
     assert classify("a.mp4", "--timeline", "--vtt", ".") == 0 and Path("a.vtt").read_text("utf-8").endswith("blue\n")
-
-
-def interrupt(monkeypatch, name, at, stop):
-    """Call ``stop`` when that frame of that file is decoded."""
-    frames = pyav_reader.frames
-
-    def reading(path, *args, **options):
-        for index, frame in enumerate(frames(path, *args, **options)):
-            if path.name == name and index == at:
-                stop()
-            yield frame
-
-    monkeypatch.setattr(pyav_reader, "frames", reading)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

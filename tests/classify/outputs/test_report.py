@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.apis.test_classify import clip
-from tests.classify.outputs.test_outputs import LONG, NASTY, saved  # noqa: F401
+from tests.bars import LONG, clip
+from tests.classify.outputs.helpers import NASTY
 from tests.helpers import encode, run, tool
 
 INSPECT = """
@@ -35,7 +35,8 @@ def in_browser(questions):
     Path("inspect.html").write_text(INSPECT % questions)
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync allow-file-access-from-files user-data-dir=profile dump-dom"
-    flags += " no-sandbox" * (os.geteuid() == 0)
+    if os.geteuid() == 0:
+        flags += " no-sandbox"
     page = run(browser, *(f"--{flag}" for flag in flags.split()), Path("inspect.html").absolute().as_uri()).stdout
     return json.loads(html.unescape(re.search(r"<body>(.*\})", page, re.S)[1]))
 
@@ -62,7 +63,7 @@ def test_clips_are_shown_sorted_and_filtered_with_names_as_text(frozen_config):
     assert (page["mistakes"], page["found"], page["none"]) == ([wrong + NASTY], [right + "blue"], [])
 
 
-def test_a_timeline_is_drawn_to_scale_and_its_player_jumps_to_an_event(saved):  # noqa: F811
+def test_a_timeline_is_drawn_to_scale_and_its_player_jumps_to_an_event(saved):
     video = encode(Path("a #1: 100%.mp4").absolute(), LONG, "libx264").name
     Path("truth.csv").write_text(f"video,start,end,label\n{video},5,6,blue\n{video},3.5,4.5,blue")
     assert tool("classify", saved, video, "--timeline", "--truth", "truth.csv", "--report", "out/report.html") == 0
