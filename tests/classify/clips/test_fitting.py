@@ -1,4 +1,4 @@
-"""Cue ridge, grouping and calibration, on numbers."""
+"""Cue ridge and calibration, on numbers."""
 
 import numpy as np
 import pytest
@@ -8,13 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sact_mm.classify.clips import calibration, fitting
-from sact_mm.classify.examples.check import check_examples, describe_check
-from sact_mm.classify.examples.example import Example
-from sact_mm.classify.examples.grouping import group_examples, scene_sketch
 from sact_mm.models import CueRidgeHead
 from sact_mm.models.features import take, tensors_of
 from sact_mm.models.heads import cues
-from tests.scenes import film
 
 HEAD = CueRidgeHead(32, 8)
 
@@ -133,32 +129,3 @@ def test_a_group_is_never_on_both_sides_and_no_example_is_scored_twice(pairs):
     assert len(scored) == len(set(scored))
     if len(set(groups)) == len(groups) and np.bincount(labels).min() > 1:
         assert len(scored) == len(labels)
-
-
-def examples_in(scenes, stated=None):
-    """Eight examples of two classes, in the given scenes."""
-    moves = ["left"] * 4 + ["up"] * 4
-    sketches = [scene_sketch(film(move, at, scene)) for at, (move, scene) in enumerate(zip(moves, scenes, strict=True))]
-    return [Example(str(at), moves[at], str(at), 1, None, stated and stated[at], sketches[at]) for at in range(8)]
-
-
-def test_examples_of_one_scene_are_found_unless_their_groups_are_stated():
-    assert group_examples(examples_in([1, 1, 2, 3, 4, 1, 5, 5])).scenes == [[0, 1, 5], [6, 7]]
-    assert group_examples(examples_in([1, 1, 2, 3, 4, 1, 5, 5], "aabbccde")).numbers == [0, 0, 1, 1, 2, 2, 3, 4]
-    for stated in (None, "a" * 8):
-        everything = group_examples(examples_in([1] * 8, stated))
-        assert everything.one_scene and len(set(everything.numbers)) > 2
-
-
-def test_the_check_says_when_it_proves_nothing():
-    def said(scenes, scores):
-        examples = examples_in(scenes)
-        return " ".join(describe_check(check_examples(examples, ["left", "up"], scores, group_examples(examples), "")))
-
-    right = np.eye(2).repeat(4, 0)
-    assert (
-        said(range(8), right)
-        == "8 examples of 2 classes. With each clip left out, 100.0% of 8 are right; chance is 50.0%."
-    )
-    assert "cannot tell the classes apart" in said(range(8), np.roll(right, 1, 0))
-    assert "Each class comes from one recording" in said([1] * 4 + [2] * 4, np.nan * right)
