@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sact_mm.motion import framing, read_action
+from sact_mm.motion import MOTION_VERSION, framing, read_action
 from sact_mm.motion.footage import GAP, MOST_MOMENTS, collect
 from sact_mm.utils.opencv import cv2
 from sact_mm.video import Frame
@@ -50,7 +50,51 @@ def test_the_second_description_is_that_of_the_mirrored_clip(plain):
 
 
 def test_the_frame_rate_does_not_change_the_flow(plain):
-    assert cosine(read_action(CLIP[::2], 12.5, size=112)["extras"]["flow"], plain["extras"]["flow"]) > 0.97
+    # The flow's 8 steps of descent give 0.9797, or 0.9771 where OpenCV resizes without Intel's IPP. Ten steps would
+    # pass 0.98, but would also change the answers of every stored classifier.
+    assert cosine(read_action(CLIP[::2], 12.5, size=112)["extras"]["flow"], plain["extras"]["flow"]) > 0.977
+
+
+def small_dark_and_late():
+    clip = np.concatenate([CLIP[[0] * 15], CLIP])
+    return noisy(np.pad(clip, [(0, 0), (36, 36), (24, 72), (0, 0)], "edge") / 6, 1)
+
+
+def panning():
+    world = np.random.default_rng(0).integers(0, 256, (12, 30, 3), np.uint8).repeat(6, 0).repeat(6, 1)
+    walls = np.stack([world[:, 3 * at : 3 * at + 96] // 2 + 100 for at in range(len(CLIP))])
+    return np.where(CLIP < 70, CLIP, walls)
+
+
+PINNED_CLIPS = {"plain": CLIP, "small, dark and late": small_dark_and_late(), "panning": panning()}
+# By MOTION_VERSION: two random projections each of the frames, the flow, the outline and the course.
+PINNED = {
+    1: {
+        "plain": [-0.21979, -0.74266, -0.17702, -0.01259, -0.08791, -0.01168, 0.00135, -0.00504],
+        "small, dark and late": [-0.31200, -0.82027, -0.15409, 0.01318, -0.09677, -0.02466, 0.00445, -0.00831],
+        "panning": [-0.13233, -0.82406, -0.10699, 0.04291, -0.10229, -0.01988, 0.02261, -0.01608],
+    }
+}
+
+
+@pytest.fixture
+def without_ipp():
+    """Intel's IPP, which only some builds of OpenCV have, rounds resized frames in its own way."""
+    used = cv2.ipp.useIPP()
+    cv2.ipp.setUseIPP(False)
+    yield
+    cv2.ipp.setUseIPP(used)
+
+
+@pytest.mark.parametrize("name", PINNED_CLIPS)
+def test_what_is_read_changes_only_with_the_motion_version(name, without_ipp):
+    found = read_action(PINNED_CLIPS[name], size=32)
+    projections = []
+    for part in [np.stack(found["imgs"]) / 255, *found["extras"].values()]:
+        directions = np.random.RandomState(0).standard_normal((2, part.size))  # A stream that NumPy never changes.
+        projections.extend(directions @ part.ravel() / part.size**0.5)
+    advice = "Stored classifiers depend on these numbers. Undo the change, or raise MOTION_VERSION and pin it anew."
+    assert projections == pytest.approx(PINNED[MOTION_VERSION][name], abs=3e-4), advice
 
 
 def test_a_moving_camera_keeps_the_whole_frame():
