@@ -1,7 +1,7 @@
 """A head fitted on the examples: its state, its temperature, and the bars that a known clip passes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from sact_mm.classify.clips.calibration import Bar
 from sact_mm.errors import UserError
 from sact_mm.models import FewShotHead
 from sact_mm.models.features import Embedding, count_clips, join, take, tensors_of
+from sact_mm.models.heads.base import Likeness
 from sact_mm.models.heads.ops import class_means, full_precision
 
 QUERY_CHUNK = 64
@@ -33,11 +34,14 @@ class Settings:
         scale: The factor on the logits.
         score_bar: For the top logit.
         likeness_bars: For the cosine with the nearest class's mean, in each of ``aspects``.
+        merged: The background classes that are fitted as one class, if there are several. They all mean that
+            nothing happens, so telling them apart must not decide the cues' weights or the scale.
     """
 
     scale: float = 1.0
     score_bar: Bar | None = None
     likeness_bars: list[Bar | None] = field(default_factory=list)
+    merged: list[int] = field(default_factory=list)
 
 
 class Support(NamedTuple):
@@ -47,6 +51,14 @@ class Support(NamedTuple):
     labels: np.ndarray
     groups: np.ndarray
     names: Tensor | None
+
+    def merge(self, classes: list[int]) -> tuple["Support", np.ndarray]:
+        """Make one class of several. Return the new support, and the number that each old class has in it."""
+        stand_ins = np.arange(self.labels.max() + 1)
+        stand_ins[classes] = min(classes, default=0)
+        kept, numbers = np.unique(stand_ins, return_inverse=True)
+        names = None if self.names is None else self.names[kept]
+        return self._replace(labels=numbers[self.labels], names=names), numbers
 
 
 def direction(embeddings: Embedding) -> Tensor:
@@ -58,18 +70,18 @@ def direction(embeddings: Embedding) -> Tensor:
     return F.normalize(torch.cat(parts, 1), dim=1)
 
 
-def _likenesses(head: FewShotHead, embeddings: Embedding) -> list[tuple[Embedding, float, float | None]]:
-    named = getattr(head, "likenesses", ())
-    parts: list[tuple[Embedding, float, float | None]]
-    parts = [
-        ({cue: embeddings[cue] for cue in cues if cue in embeddings}, least, usual) for cues, least, usual in named
-    ]
-    return [each for each in parts if each[0]] or [(embeddings, TOLERATED, None)]
+def _likenesses(head: FewShotHead, embeddings: Embedding) -> list[Likeness]:
+    """Return the head's likenesses, with the cues that these embeddings have. No cues stand for the whole embedding."""
+    present = [each._replace(cues=tuple(cue for cue in each.cues if cue in embeddings)) for each in head.likenesses]
+    return [each for each in present if each.cues] or [Likeness((), TOLERATED)]
 
 
 def aspects(head: FewShotHead, embeddings: Embedding) -> list[Tensor]:
     """Return the unit vectors by which a clip must resemble some class."""
-    return [direction(part) for part, _, _ in _likenesses(head, embeddings)]
+    return [
+        direction({cue: embeddings[cue] for cue in each.cues} if each.cues else embeddings)
+        for each in _likenesses(head, embeddings)
+    ]
 
 
 class Classifier:
@@ -77,19 +89,24 @@ class Classifier:
 
     Args:
         chosen: The examples to use; by default all. Its classes are those that they have, in rising order.
+            Merged classes count as one, except in the scores that a call returns.
     """
 
     def __init__(
         self, head: FewShotHead, support: Support, settings: Settings, chosen: np.ndarray | None = None
     ) -> None:
         self.head, self.settings = head, settings
+        if settings.merged:
+            means = class_means(direction(support.embeddings), torch.from_numpy(support.labels))
+            self._merged_means = F.normalize(means[settings.merged], dim=1)
+            support, self._columns = support.merge(settings.merged)
         some = slice(None) if chosen is None else chosen
         self.classes, numbers = np.unique(support.labels[some], return_inverse=True)
         embeddings, labels = take(support.embeddings, some), torch.from_numpy(numbers)
         self.means = [F.normalize(class_means(each, labels), dim=1) for each in aspects(head, embeddings)]
         if support.names is not None:
             embeddings = head.with_names(embeddings, labels, support.names[self.classes])
-        if getattr(head, "takes_groups", False):
+        if head.takes_groups:
             embeddings = {**embeddings, "groups": torch.from_numpy(support.groups[some])}
         self.state = head.prepare(embeddings, labels)
 
@@ -116,7 +133,23 @@ class Classifier:
         familiarity = torch.stack(levels).amin(0).clamp_min(0) if levels else torch.ones_like(top)
         if logits.shape[1] == 1:  # With no rival, the score says how familiar the clip is.
             return torch.sigmoid(4 * (familiarity[:, None] - 1)), familiarity
-        return (self.settings.scale * logits).softmax(1), familiarity
+        return self.unmerge((self.settings.scale * logits).softmax(1), embeddings), familiarity
+
+    def nearest_merged(self, embeddings: Embedding) -> Tensor:
+        """Return the merged class that each clip is most like."""
+        with full_precision(self._merged_means):
+            cosines = direction(embeddings) @ self._merged_means.T
+        return torch.tensor(self.settings.merged, device=cosines.device)[cosines.argmax(1)]
+
+    def unmerge(self, scores: Tensor, embeddings: Embedding) -> Tensor:
+        """Give the whole score of the merged classes to the one that a clip is most like, and 0 to the others."""
+        if not self.settings.merged:
+            return scores
+        nearest = self.nearest_merged(embeddings)
+        columns = [scores[:, column] for column in self._columns.tolist()]
+        for label in self.settings.merged:
+            columns[label] = torch.where(nearest == label, columns[label], 0)
+        return torch.stack(columns, 1)
 
 
 def finite(values: Tensor) -> np.ndarray:
@@ -152,15 +185,20 @@ def _unchecked(classifier: Classifier, support: Support) -> Settings:
     head, way = classifier.head, len(classifier.classes)
     logits, cosines = map(finite, classifier.measure(support.embeddings))
     settings = Settings()
-    if (scale := getattr(head, "usual_scale", None)) and way > 1:
-        settings = Settings(scale, Bar(0.0, UNCHECKED_BAR * float(np.median(logits.max(1))) ** 2 + 1e-6))
+    if head.usual_scale and way > 1:
+        settings = Settings(head.usual_scale, Bar(0.0, UNCHECKED_BAR * float(np.median(logits.max(1))) ** 2 + 1e-6))
     elif way > 1:  # An example itself then scores about 2/3.
         settings = Settings(calibration.fit_scale(logits, support.labels, 1 / 3))
     # Clips of one class are at least as alike as clips of different classes.
     others = cosines[support.labels[:, None] != np.arange(way)]
-    for at, (_, tolerated, usual) in enumerate(_likenesses(head, support.embeddings)):
-        guesses = ([] if usual is None else [1 - usual]) + ([np.median(others[:, at])] if way > 1 else [])
-        settings.likeness_bars.append(calibration.likeness_bar(np.max(guesses)[None], tolerated) if guesses else None)
+    for at, likeness in enumerate(_likenesses(head, support.embeddings)):
+        guesses = []
+        if likeness.usual is not None:
+            guesses.append(1 - likeness.usual)
+        if way > 1:
+            guesses.append(float(np.median(others[:, at])))
+        bar = calibration.likeness_bar(np.array([max(guesses)]), likeness.tolerated) if guesses else None
+        settings.likeness_bars.append(bar)
     return settings
 
 
@@ -171,19 +209,30 @@ def fit(head: FewShotHead, support: Support, actions: Sequence[bool], one_scene:
         actions: Whether each class is an action. Only their examples set the bars.
         one_scene: Whether most examples were filmed in one place.
     """
-    logits, cosines = held_out(head, support)
-    classifier = Classifier(head, support, Settings())
+    background = [label for label, is_action in enumerate(actions) if not is_action]
+    merged = background if len(background) > 1 else []
+    as_one, columns = support.merge(merged)
+    logits, cosines = held_out(head, as_one)
+    classifier = Classifier(head, support, Settings(merged=merged))
     scored = ~np.isnan(logits[:, 0])
     counted = scored & np.array(actions)[support.labels]
-    settings = classifier.settings = Settings() if counted.any() else _unchecked(classifier, support)
+    settings = Settings() if counted.any() else _unchecked(classifier, as_one)
     if counted.any():
-        tolerated = [each[1] for each in _likenesses(head, support.embeddings)]
+        tolerated = [each.tolerated for each in _likenesses(head, support.embeddings)]
         settings.likeness_bars = list(map(calibration.likeness_bar, cosines[counted].T, tolerated))
         if len(actions) > 1:
             # The doubt is Laplace's rule of succession.
-            settings.scale = calibration.fit_scale(logits[scored], support.labels[scored], 1 / (scored.sum() + 2))
+            settings.scale = calibration.fit_scale(logits[scored], as_one.labels[scored], 1 / (scored.sum() + 2))
             settings.score_bar = calibration.score_bar(logits[counted], one_scene)
-    return classifier, calibration.softmax(settings.scale * logits)
+    classifier.settings = replace(settings, merged=merged)
+
+    scores = calibration.softmax(settings.scale * logits)[:, columns]
+    if merged:
+        # As in a call, one background class has the score of all: the example's own, or else the nearest.
+        nearest = classifier.nearest_merged(support.embeddings).cpu().numpy()
+        owners = np.where(np.isin(support.labels, merged), support.labels, nearest)
+        scores[:, merged] *= owners[:, None] == merged
+    return classifier, scores
 
 
 def stored_settings(description: dict[str, Any]) -> Settings:
@@ -191,4 +240,4 @@ def stored_settings(description: dict[str, Any]) -> Settings:
     bars = [
         bar and Bar(*map(float, bar)) for bar in [description.get("score_bar"), *description.get("likeness_bars", [])]
     ]
-    return Settings(float(description["scale"]), bars[0], bars[1:])
+    return Settings(float(description["scale"]), bars[0], bars[1:], list(map(int, description.get("merged", []))))

@@ -3,7 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +11,20 @@ from torch import Tensor, nn
 
 from sact_mm.errors import UserError
 from sact_mm.models.features import Embedding, Features, TrainingClips, count_clips, take
+
+
+class Likeness(NamedTuple):
+    """One respect in which a clip must resemble some class, or else ``classify`` answers unknown.
+
+    Attributes:
+        cues: The keys of the embedding that are compared, by their cosine distance.
+        tolerated: A distance up to this always passes, however alike the examples are.
+        usual: The distance between two clips of one class, for when the examples are too few to show it.
+    """
+
+    cues: tuple[str, ...]
+    tolerated: float
+    usual: float | None = None
 
 
 class FewShotHead(nn.Module, ABC):
@@ -27,11 +41,17 @@ class FewShotHead(nn.Module, ABC):
         transductive: Set it True if a query's scores depend on the other queries. Results then say so.
         free_settings: Options that do not change what given weights compute in a test, such as a loss's weight.
             A checkpoint loads under any value of them.
+        takes_groups: Set it True to have ``classify`` number each example's recording in ``support["groups"]``.
+        usual_scale: The factor that calibrates the logits, for when ``classify`` has too few examples to fit one.
+        likenesses: How ``classify`` compares a clip with the classes. By default it compares whole embeddings.
     """
 
     uses_tokens = True
     transductive = False
     free_settings: tuple[str, ...] = ()
+    takes_groups = False
+    usual_scale: float | None = None
+    likenesses: tuple[Likeness, ...] = ()
 
     def __init__(self, in_channels: int, num_frames: int) -> None:
         super().__init__()

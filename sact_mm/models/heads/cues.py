@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sact_mm.models.backbones.xclip import embed_texts
 from sact_mm.models.features import Features
-from sact_mm.models.heads.base import FewShotHead
+from sact_mm.models.heads.base import FewShotHead, Likeness
 from sact_mm.models.heads.ops import at_least_float32, class_means, full_precision, membership
 from sact_mm.models.heads.ridge import class_targets, regularised, trend
 from sact_mm.models.names import as_words
@@ -58,17 +58,14 @@ class CueRidgeHead(FewShotHead):
     Args:
         ridge: The regulariser.
         text_encoder: The X-CLIP weights that embed class names, or None to use no names.
-
-    Attributes:
-        takes_groups: Clips with the same number in ``support["groups"]`` are left out together.
-        usual_scale: The factor that makes its scores logits, where the examples are too few to fit one.
-        likenesses: The cues by which a clip must resemble some class to be known. With each go the least cosine
-            distance that is always tolerated, and a usual one between clips of a class.
     """
 
     takes_groups = True
     usual_scale = 14.0
-    likenesses = ((("look", "video"), 0.4, 0.47), (("flow", "outline"), 0.04, 0.2))
+    likenesses = (
+        Likeness(("look", "video"), tolerated=0.4, usual=0.47),
+        Likeness(("flow", "outline"), tolerated=0.04, usual=0.2),
+    )
     free_settings = ("text_encoder",)
 
     def __init__(

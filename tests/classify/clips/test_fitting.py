@@ -1,5 +1,8 @@
 """Cue ridge and calibration, on numbers."""
 
+import json
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 import torch
@@ -129,3 +132,45 @@ def test_a_group_is_never_on_both_sides_and_no_example_is_scored_twice(pairs):
     assert len(scored) == len(set(scored))
     if len(set(groups)) == len(groups) and np.bincount(labels).min() > 1:
         assert len(scored) == len(labels)
+
+
+def with_backgrounds(labels, actions):
+    """Fit on three causes, of which the last is background. Return that, the left-out scores, and the support."""
+    causes = np.arange(len(labels)) % 3
+    clips = {name: cue.float() for name, cue in embeddings(2.5, look=causes, flow=causes).items()}
+    support = fitting.Support(clips, labels, np.arange(len(labels)), None)
+    return *fitting.fit(HEAD, support, actions, False), support
+
+
+ONE_BACKGROUND = np.array([0, 1, 2] * 8)
+TWO_BACKGROUNDS = np.array([1, 2, 0, 1, 2, 3] * 4)
+
+
+def test_dividing_the_background_into_two_classes_changes_no_score_of_an_action():
+    one, one_left_out, _ = with_backgrounds(ONE_BACKGROUND, [True, True, False])
+    two, two_left_out, _ = with_backgrounds(TWO_BACKGROUNDS, [False, True, True, False])
+    clips = {name: cue.float() for name, cue in embeddings(3, look=np.arange(60) % 4, flow=np.arange(60) % 4).items()}
+    (expected, expected_familiarity), (scores, familiarity) = one(clips), two(clips)
+    torch.testing.assert_close(scores[:, 1:3], expected[:, :2])
+    torch.testing.assert_close(familiarity, expected_familiarity)
+    # One background class has all of their score, so that an action cannot win by its being divided.
+    torch.testing.assert_close(scores[:, [0, 3]].amax(1), expected[:, 2])
+    torch.testing.assert_close(scores.sum(1), torch.ones(60))
+    own = np.arange(24)
+    assert two_left_out[own, TWO_BACKGROUNDS] == pytest.approx(one_left_out[own, ONE_BACKGROUND], abs=1e-5)
+
+
+def test_the_background_score_goes_to_the_background_class_that_a_clip_is_most_like():
+    labels = np.arange(24) % 3
+    classifier, _, support = with_backgrounds(labels, [False, True, False])
+    assert classifier(support.embeddings)[0].argmax(1).tolist() == labels.tolist()
+
+
+def test_stored_settings_say_whether_background_classes_were_fitted_as_one():
+    classifier, _, support = with_backgrounds(TWO_BACKGROUNDS, [False, True, True, False])
+    stored = json.loads(json.dumps(asdict(classifier.settings)))
+    reopened = fitting.Classifier(HEAD, support, fitting.stored_settings(stored))
+    torch.testing.assert_close(reopened(support.embeddings), classifier(support.embeddings))
+    apart = fitting.Classifier(HEAD, support, fitting.stored_settings({"scale": 3.0}))
+    logits = HEAD.match(support.embeddings, support.embeddings, torch.from_numpy(TWO_BACKGROUNDS))
+    torch.testing.assert_close(apart(support.embeddings)[0], (3 * logits).softmax(1))
