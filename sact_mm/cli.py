@@ -13,20 +13,35 @@ from pathlib import Path
 
 from sact_mm import __version__
 from sact_mm.errors import UserError
+from sact_mm.utils.addresses import hide_passwords
 from sact_mm.utils.files import RESOURCES
+from sact_mm.utils.terminal import ReaderLeftError, check_standard_output, guarded_streams
+
+# The statuses that a shell gives a program ended by SIGINT and by SIGPIPE.
+INTERRUPTED = 130
+READER_LEFT = 141
 
 
 def run(tool: Callable[[], int | None]) -> None:
-    """Run a tool and exit with its status. A user's mistake ends in one message."""
+    """Run a tool and exit with its status. A user's mistake ends in one message, and no password is shown."""
     # torch and the toolboxes import a great many objects, and scanning them for cycles slows both the
     # start and the exit.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
-        sys.exit(tool())
+        with guarded_streams():
+            status = tool()
+            check_standard_output()
+        sys.exit(status)
     except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(hide_passwords(f"error: {error}"))
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(INTERRUPTED)
+    except ReaderLeftError:
+        sys.exit(READER_LEFT)
+    except Exception:
+        # Python prints the traceback only after the guard has been taken off.
+        sys.excepthook = guarded_streams()(sys.excepthook)
+        raise
     finally:
         gc.freeze()
 
@@ -92,6 +107,7 @@ def main() -> None:
     )
     parser.add_argument("command", choices=scripts, metavar="COMMAND", help="one of the commands below")
     parser.add_argument("--version", action="version", version=__version__)
-    command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+    with guarded_streams():
+        command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
     del sys.argv[1]
     runpy.run_path(str(scripts[command]), run_name="__main__")

@@ -12,6 +12,7 @@ from sact_mm import cli
 from sact_mm.errors import UserError
 from sact_mm.utils.progress import say
 from sact_mm.utils.tables import printable
+from sact_mm.utils.terminal import check_standard_output, standard_output
 
 SUFFIXES = {
     "json": (".json",),
@@ -27,6 +28,10 @@ def description(text: str) -> tuple[str, str]:
     if not (name and words.strip()):
         raise argparse.ArgumentTypeError(f"{text!r} is not CLASS=TEXT")
     return name, words
+
+
+def file_or_dash(text: str) -> str:
+    return "-" if text == "/dev/stdout" else text
 
 
 def parse_args() -> argparse.Namespace:
@@ -51,11 +56,11 @@ def parse_args() -> argparse.Namespace:
     add("--fps", type=float, help="the rate of folders of frames (default: 25), and of Label Studio's frame numbers")
     add("--truth", metavar="PATH", help="score against a folder per class, a table of labels, or marked time ranges")
     add = parser.add_argument_group("outputs").add_argument
-    add("--json", metavar="FILE.json", help="write the predictions")
-    add("--csv", metavar="FILE.csv", help="write a row for each video or segment")
+    add("--json", type=file_or_dash, metavar="FILE.json", help="write the predictions; - is standard output")
+    add("--csv", type=file_or_dash, metavar="FILE.csv", help="write a row for each video or segment; also takes -")
     add("--report", metavar="FILE.html", help="write a page with frames, scores, events and mistakes")
     add("--vtt", metavar="DIR", help="write events as subtitles; for one video, also FILE.vtt")
-    add("--metrics", metavar="FILE.json", help="write the figures of --truth")
+    add("--metrics", type=file_or_dash, metavar="FILE.json", help="write the figures of --truth; also takes -")
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="CONFIG", help="a config or its name (default: X-CLIP with optical flow)")
     add("--weights", metavar="CHECKPOINT", help="the model's checkpoint")
@@ -79,7 +84,8 @@ def parse_args() -> argparse.Namespace:
             parser.error(f"--{name} takes a number from {least}")
     for name, suffixes in SUFFIXES.items():
         # A forgotten file name would otherwise make the next argument, a video, the file to overwrite.
-        if (path := getattr(args, name)) and Path(path).is_file() and Path(path).suffix.lower() not in suffixes:
+        path = getattr(args, name)
+        if path not in (None, "-") and Path(path).is_file() and Path(path).suffix.lower() not in suffixes:
             parser.error(f"--{name} would overwrite {path}, which is not a {suffixes[0]} file")
     return args
 
@@ -113,7 +119,7 @@ def main() -> int:
     from sact_mm.classify.examples.check import describe_check
     from sact_mm.classify.inputs import list_clips
     from sact_mm.classify.outputs import accuracy, writers
-    from sact_mm.classify.outputs.results import Results, Terminated
+    from sact_mm.classify.outputs.results import Results
     from sact_mm.classify.outputs.targets import Targets
     from sact_mm.classify.outputs.truth import Truth
     from sact_mm.video.live import LiveSource
@@ -136,29 +142,37 @@ def main() -> int:
     if args.save:
         classifier.save(args.save)
 
+    # With files to write, the run goes on when nobody can read its lines.
+    standard_output().needed = bool(targets.printed) or not targets.for_videos
+    lines = sys.stderr if targets.printed else sys.stdout
+
+    def show(text: str) -> None:
+        say(text, lines)
+        check_standard_output()
+
     options = {"min_score": args.min_score, "fps": args.fps}
     if source:
         timeline = classifier.new_timeline(min_score=args.min_score, window=args.window)
         keep = bool(targets.for_videos)
-        answers = follow_live(source, timeline, lambda event: say(json.dumps(event), sys.stdout), tell, keep)
+        answers = follow_live(source, timeline, lambda event: show(json.dumps(event)), tell, keep)
     elif args.timeline:
         answers = classifier.segment_each(videos, window=args.window, pictures=bool(args.report), **options)
     else:
         answers = classifier.classify_each(videos, **options)
-    results = Results(classifier, videos, args.timeline, targets, truth)
+    results = Results(classifier, videos, args.timeline, targets, truth, tell)
     try:
         with results.kept():
             for answer in answers:
                 results.add(answer)
                 if not source and (answer.prediction.get("segments") or "error" not in answer.prediction):
-                    say(writers.describe_prediction(answer.prediction), sys.stdout)
+                    show(writers.describe_prediction(answer.prediction))
                 if "error" in answer.prediction:
                     tell(f"error: {answer.prediction['error']}")
-    except KeyboardInterrupt as stop:
+    except KeyboardInterrupt:
         tell(results.describe_stop())
-        return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+        return 128 + (results.stopped_by or signal.SIGINT)
     if results.figures:
-        tell(*accuracy.describe_figures(results.figures), stream=sys.stdout)
+        tell(*accuracy.describe_figures(results.figures), stream=lines)
     return int(any("error" in prediction for prediction in results.predictions))
 
 

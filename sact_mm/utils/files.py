@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sact_mm.errors import UserError
+from sact_mm.utils.addresses import hide_passwords
 
 # The configs, tools and benchmarks that ship with the package.
 RESOURCES = Path(__file__).parents[1] / ".mim"
@@ -53,6 +54,10 @@ def _is_stream(path: str | Path) -> bool:
 
 def check_writable(path: str | Path, folder: bool = False) -> None:
     """Refuse, before the work, an output file or folder that could not be written after it. Nothing is created."""
+    if os.fspath(path) == "-":
+        raise UserError("This output cannot go to standard output (-). Give it a name.")
+    if hide_passwords(os.fspath(path)) != os.fspath(path):
+        raise UserError(f"Cannot write {path}: it is a network address.")
     target = Path(os.path.realpath(path))
     try:
         if not folder and _is_stream(path):
@@ -61,7 +66,8 @@ def check_writable(path: str | Path, folder: bool = False) -> None:
             raise UserError(f"Cannot write {path}: it is a folder.")
         if not folder and target.exists() and not os.access(target, os.W_OK):
             raise UserError(f"Cannot write {path}: it is read-only.")
-        nearest = next(each for each in [*[target] * folder, *target.parents] if each.exists())
+        places = [target, *target.parents] if folder else target.parents
+        nearest = next(each for each in places if each.exists())
         if not nearest.is_dir():
             raise UserError(f"Cannot write {path}: {nearest} is not a folder.")
         with tempfile.TemporaryDirectory(prefix=".", dir=nearest) as trial:
@@ -88,10 +94,15 @@ def remove_partials(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def encode_text(text: str) -> bytes:
+    """Return text as UTF-8. The bytes of a file's name that are no text are spelt out."""
+    return text.encode(errors="backslashreplace")
+
+
 def write_text(path: str | Path, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        partial.write_bytes(encode_text(text))
 
 
 def json_text(value: Any) -> str:
@@ -110,6 +121,11 @@ def file_digest(path: str | Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def text_digest(text: str) -> str:
+    """Return the ``file_digest`` of the file that ``write_text`` makes of a text."""
+    return hashlib.sha256(encode_text(text)).hexdigest()
 
 
 def value_digest(value: Any) -> str:

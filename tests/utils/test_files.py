@@ -42,6 +42,8 @@ def test_a_pipe_is_written_to_and_not_replaced():
         ("file/a.json", False, "is not a folder"),
         ("file", True, "is not a folder"),
         ("new/" + "x" * 300, False, "too long"),
+        ("-", False, "cannot go to standard output"),
+        ("rtmp://me:secret@camera/live", True, "it is a network address"),
     ],
 )
 def test_an_output_that_cannot_work_is_refused_and_nothing_is_made(path, folder, cause):

@@ -16,7 +16,6 @@ from sact_mm.classify.answers import Answer, Prediction, Trace, strip
 from sact_mm.classify.examples.check import describe_check
 from sact_mm.classify.outputs.accuracy import Figures, describe_figures, share
 from sact_mm.classify.outputs.writers import UNKNOWN, clock, seen_from
-from sact_mm.utils.files import write_text
 from sact_mm.video import VideoError, read_clip
 from sact_mm.video.scaling import resize
 
@@ -97,8 +96,8 @@ class Report:
         number, picture = self._pictures[name]
         return {"name": name, "style": f"example-{number}" if picture else None}
 
-    def write(self, path: str | Path, predictions: Sequence[Prediction], figures: Figures | None) -> None:
-        """Write the page. The predictions start with those that were added, in order."""
+    def render(self, path: str | Path, predictions: Sequence[Prediction], figures: Figures | None) -> str:
+        """Return the page that is to lie at ``path``. The predictions start with those that were added, in order."""
         check, classes = self.classifier.check(), self.classifier.classes
         doubtful = [each["example"] for each in check["misfiled"]]
         doubtful += [name for pair in check["duplicates"] for name in pair]
@@ -114,7 +113,7 @@ class Report:
         environment = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True)
         environment.globals.update(clock=clock, short_clock=_short_clock, share=share, unknown=UNKNOWN)
         hues = {name: round(210 + at * 137.5) % 360 for at, name in enumerate(classes)}
-        text = environment.get_template("report.html").render(
+        return environment.get_template("report.html").render(
             videos=videos,
             timed=any("segments" in each for each in predictions),
             counts=(+counts).most_common(),
@@ -129,4 +128,3 @@ class Report:
             script=script,
             script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
-        write_text(path, text)

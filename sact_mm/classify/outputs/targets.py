@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from sact_mm.classify.outputs.writers import is_own_subtitles
+from sact_mm.classify.outputs.ownership import digest_file, is_replaceable
 from sact_mm.classify.runtime.saved import check_target
 from sact_mm.errors import UserError
 from sact_mm.utils.files import check_writable
 
-
-def check_subtitles(path: Path) -> None:
-    """Refuse to replace captions that somebody wrote or corrected."""
-    if path.is_file() and not is_own_subtitles(path):
-        raise UserError(f"--vtt would replace {path}, which was written or edited elsewhere. Give another place.")
+STANDARD_OUTPUT = "-"
+# The outputs that another program can read from a pipe.
+PRINTABLE = ("json", "csv", "metrics")
 
 
 def _identity(path: str | Path) -> object:
@@ -41,6 +39,11 @@ class Targets:
         """The outputs that hold predictions."""
         return {flag: path for flag, path in vars(self).items() if path is not None and flag != "save"}
 
+    @property
+    def printed(self) -> list[str]:
+        """The flags whose output goes to standard output."""
+        return [flag for flag, path in vars(self).items() if path == STANDARD_OUTPUT]
+
     def subtitle_files(self, videos: Sequence[str]) -> list[Path]:
         """Return each video's file: ``<its name>.vtt`` in the folder, or the one ``.vtt`` file."""
         if self.vtt is None:
@@ -65,7 +68,10 @@ class Targets:
         """
         if not videos and self.for_videos:
             raise UserError(f"--{next(iter(self.for_videos))} holds predictions, and no video was given.")
-        files = [(flag, path) for flag, path in vars(self).items() if path is not None and flag != "vtt"]
+        self._check_printed()
+        files = [
+            (flag, path) for flag, path in vars(self).items() if path not in (None, STANDARD_OUTPUT) and flag != "vtt"
+        ]
         files += [("vtt", str(path)) for path in self.subtitle_files(videos)]
         read = {_identity(path) for path in [*videos, *inputs] if path}
         written: dict[object, str] = {}
@@ -78,7 +84,19 @@ class Targets:
             if other := written.get(identity) or folders.get(Path(os.path.realpath(path))):
                 raise UserError(f"--{other} and --{flag} would both write to {path}.")
             written[identity] = flag
-            if flag == "vtt":
-                check_subtitles(Path(path))
-            elif flag == "save":
+            if flag == "save":
                 check_target(path)
+            elif not is_replaceable(flag, Path(path)):
+                raise UserError(
+                    f"--{flag} would replace {path}, which was written or edited elsewhere. "
+                    "Give another name, or delete the file."
+                )
+            elif flag != "vtt" and (os.path.isfile(path) or not os.path.exists(path)):
+                check_writable(digest_file(path))
+
+    def _check_printed(self) -> None:
+        for flag in self.printed:
+            if flag not in PRINTABLE:
+                raise UserError(f"--{flag} cannot go to standard output. Give it a name.")
+        if len(self.printed) > 1:
+            raise UserError(f"--{self.printed[0]} and --{self.printed[1]} would both write to standard output.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sact_mm.classify.answers import Prediction
-from sact_mm.utils.files import value_digest, write_text
+from sact_mm.utils.files import value_digest
 from sact_mm.utils.tables import csv_table, printable
 
 UNKNOWN = "(unknown)"
@@ -32,7 +32,8 @@ def describe_prediction(prediction: Prediction) -> str:
         lines = [prediction["video"], *times, f"  {', '.join(counts) or 'no events'}"]
     else:
         lines = [f"{prediction['video']}  {answer(prediction)}"]
-        lines += [f"  {prediction['note']}"] if "note" in prediction else []
+        if "note" in prediction:
+            lines.append(f"  {prediction['note']}")
     return "\n".join(map(printable, lines))
 
 
@@ -44,8 +45,8 @@ def seen_from(file: str | Path, video: str) -> str:
     return video if folder == Path.cwd() else os.path.relpath(Path(video).parent.resolve() / Path(video).name, folder)
 
 
-def write_csv(path: str | Path, predictions: Sequence[Prediction]) -> None:
-    """Write a row for each video, or for each segment."""
+def csv_text(path: str | Path, predictions: Sequence[Prediction]) -> str:
+    """Return the table that is to lie at ``path``, with a row for each video or for each segment."""
     times = ["start", "end"] if any("segments" in prediction for prediction in predictions) else []
     columns = ["video", *times, "pred_class", "pred_score", "error"]
     rows = (
@@ -53,7 +54,7 @@ def write_csv(path: str | Path, predictions: Sequence[Prediction]) -> None:
         for prediction in predictions
         for segment in prediction.get("segments") or [{}]
     )
-    write_text(path, csv_table(columns, rows))
+    return csv_table(columns, rows)
 
 
 def _signed(body: str) -> str:
@@ -75,7 +76,9 @@ def is_own_subtitles(path: Path) -> bool:
     return text == _signed(text.split("\n\n", 2)[-1])
 
 
-def write_subtitles(path: Path, prediction: Prediction) -> None:
-    """Write a timeline's events, and which video they belong to."""
-    notes = [f"video: {seen_from(path, prediction['video'])}"] + [prediction.get("error", "")] * ("error" in prediction)
-    write_text(path, subtitles(prediction["events"], notes))
+def timeline_subtitles(path: Path, prediction: Prediction) -> str:
+    """Return the subtitles that are to lie at ``path``: a timeline's events, and which video they belong to."""
+    notes = [f"video: {seen_from(path, prediction['video'])}"]
+    if "error" in prediction:
+        notes.append(prediction["error"])
+    return subtitles(prediction["events"], notes)

@@ -23,6 +23,7 @@ from benchmarks.events import joined_accuracy
 from sact_mm.apis import FewShotInferencer
 from sact_mm.classify.events.live import follow_live
 from sact_mm.classify.outputs import writers
+from sact_mm.classify.outputs.ownership import write_output
 from sact_mm.datasets.annotations import read_annotations
 from sact_mm.video import iter_frames, pyav_reader
 from tests.bars import LONG, clip, recording
@@ -163,7 +164,7 @@ def test_a_stopped_batch_keeps_its_answers_or_else_the_old_file(classify, monkey
             yield seen
 
     monkeypatch.setattr(FewShotInferencer, "classify_each", stopping)
-    Path("o.json").write_text("[]")
+    write_output("json", Path("o.json"), "[]")
     assert classify(*[encode("a.mp4", clip("blue", 9))] * 3, "--min-score", 0, "--json", "o.json") == 143
     answers = [(each["pred_class"], "partial" in each) for each in read("o.json")]
     assert answers == ([("blue", False), ("blue", False), (None, True)] if done else [])
