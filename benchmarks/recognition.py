@@ -23,6 +23,7 @@ SHOTS = (5, 1)
 BINS = 10
 # Every alteration costs one more pass of the model, so only a small set is altered.
 MOST_ALTERED = 100
+QUERIES = "queries.txt"
 
 
 def _noisy(frames: np.ndarray) -> np.ndarray:
@@ -67,8 +68,20 @@ def decoded(path: Path) -> tuple[np.ndarray, float]:
     return np.stack([pixels for pixels, _ in frames]), 1 / float(np.median([each for _, each in frames]))
 
 
+def _listed(root: Path, paths: list[Path]) -> np.ndarray:
+    """Mark the clips that ``queries.txt`` names."""
+    listed = {root / line for line in (root / QUERIES).read_text(encoding="utf-8").splitlines() if line}
+    if missing := listed - set(paths):
+        raise UserError(f"{root / QUERIES} names {min(missing)}, which is not one of the clips.")
+    return np.array([path in listed for path in paths])
+
+
 class Clips:
-    """A folder per class, and draws of examples from it. A clip of no stated group is a recording of its own."""
+    """A folder per class, and draws of examples from it. A clip of no stated group is a recording of its own.
+
+    If the folder has a ``queries.txt`` with a path on each line, those clips are the queries, and the others give the
+    examples. That serves a set which names no people, but whose first and last clips show different ones.
+    """
 
     def __init__(self, root: Path, pattern: str | None) -> None:
         classes = find_classes(root)
@@ -76,8 +89,18 @@ class Clips:
         self.labels = np.array([name for name, paths in classes.items() for _ in paths])
         groups = find_groups(root, self.paths, pattern)
         self.groups = np.unique([groups.get(path, str(path)) for path in self.paths], return_inverse=True)[1]
-        if few := [name for name in classes if len(set(self.groups[self.labels == name])) <= max(SHOTS)]:
-            raise UserError(f"Each class of {root} needs {max(SHOTS) + 1} recordings; {few[0]!r} has fewer.")
+        self.may_ask = self.may_teach = np.ones(len(self.paths), bool)
+        if (root / QUERIES).is_file():
+            self.may_ask = _listed(root, self.paths)
+            self.may_teach = ~np.isin(self.groups, self.groups[self.may_ask])
+        for name in classes:
+            own = self.labels == name
+            teaching, asking = set(self.groups[own & self.may_teach]), set(self.groups[own & self.may_ask])
+            if len(teaching) < max(SHOTS) or len(teaching | asking) <= max(SHOTS) or not asking:
+                raise UserError(
+                    f"Each class of {root} needs {max(SHOTS)} recordings for examples and one more for queries; "
+                    f"{name!r} has fewer."
+                )
 
     def draw(self, shot: int, seed: int, absent: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Return the examples, each of another recording, and the queries: the clips of all other recordings."""
@@ -85,9 +108,9 @@ class Clips:
         rank = rng.permutation(self.groups.max() + 1)[self.groups]
         examples = []
         for name in rng.permutation(np.unique(self.labels))[absent:]:
-            own = rng.permutation(np.flatnonzero(self.labels == name))
+            own = rng.permutation(np.flatnonzero((self.labels == name) & self.may_teach))
             examples += own[np.unique(rank[own], return_index=True)[1][:shot]].tolist()
-        return np.sort(examples), np.flatnonzero(~np.isin(self.groups, self.groups[examples]))
+        return np.sort(examples), np.flatnonzero(self.may_ask & ~np.isin(self.groups, self.groups[examples]))
 
     def teach(self, classifier: FewShotInferencer, embedded: Embedded, chosen: np.ndarray, named: bool = True) -> None:
         """Fit on some of the clips, and state no groups."""

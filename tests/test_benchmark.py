@@ -114,8 +114,21 @@ def test_a_timed_section_gives_its_rows(measure, section, rows, compared):
     assert sum(bool(row["speedup"]) for row in found) == compared
 
 
-def test_the_accuracy_section_gives_differences_in_points(measure):
-    assert [(row["unit"], abs(row["median"]) <= 100) for row in measure("accuracy")] == [("points", True)] * 4
+def test_the_accuracy_section_gives_differences_in_points(measure, monkeypatch):
+    read_result, accuracies = sections.read_result, []
+
+    def with_a_lead(work_dir):
+        """Give each run a lead of its own, so that runs that tie cannot hide a wrong pair or sign."""
+        episodes = [each + len(accuracies) ** 2 for each in read_result(work_dir)["per_episode"]]
+        accuracies.append(sum(episodes) / len(episodes))
+        return {"per_episode": episodes}
+
+    monkeypatch.setattr(sections, "read_result", with_a_lead)
+    rows, expected = measure("accuracy"), []
+    for stored, unstored, bfloat16 in (accuracies[:3], accuracies[3:]):
+        expected += [stored - unstored, bfloat16 - stored]
+    assert [row["unit"] for row in rows] == ["points"] * 4
+    assert [row["median"] for row in rows] == pytest.approx(expected)
 
 
 def test_a_baseline_that_runs_out_of_memory_is_a_row(measure, monkeypatch):
