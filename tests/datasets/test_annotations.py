@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sact_mm.datasets.annotations import has_times, is_annotation_file, read_annotations, read_labels
+from sact_mm.datasets.annotations import has_times, is_annotation_file, read_labels
 from sact_mm.datasets.annotations.ranges import parse_time
 from sact_mm.errors import UserError
 from sact_mm.utils.tables import csv_table
+from tests.datasets.annotation_files import make_videos, read, save
 from tests.helpers import run
 
 MARKS = [("yard 1.mp4", 1.5, 4.0, "wave"), ("yard 1.mp4", 62.0, 3725.25, "s\u00e4gen")]
@@ -21,19 +22,7 @@ CLEAN = "video,start,end,label\nyard 1.mp4,1.5,4,wave\nyard 1.mp4,1:02,1:02:05.2
 
 @pytest.fixture(autouse=True)
 def folder(isolated):
-    for name in ("yard 1.mp4", "hall.mp4", "day2/hall.mp4"):
-        Path("set", name).parent.mkdir(exist_ok=True)
-        Path("set", name).touch()
-
-
-def save(name, text):
-    Path("set", name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Path("set", name)
-
-
-def read(name, text, **options):
-    ranges = read_annotations(save(name, text), **options)
-    return [(each.video.relative_to(Path("set").absolute()).as_posix(), *each[1:4]) for each in ranges]
+    make_videos()
 
 
 @pytest.mark.parametrize(
@@ -84,12 +73,12 @@ def test_a_time_reads_the_same_in_every_form(milliseconds, mark):
         ('hall.mp4,1,2,"wave\nhall.mp4,3,4,wave', "is never closed"),
         ("day3/hall.mp4,1,2,wave", "day3/hall.mp4 does not exist"),
         ("rtsp://me:hunter2@camera/main.mp4,1,2,wave", "the video /main.mp4 does not exist"),
-        ("hall.mp4,1,2,gr\u00fc\u00dfen".encode("cp1252"), "is not UTF-8"),
+        ("hall.mp4,1,2,\0\0\0", "is not UTF-8"),
     ],
 )
 def test_a_bad_line_is_named(line, message):
     with pytest.raises(UserError, match=rf"marks\.csv, line 4\b.*{message}"):
-        read("marks.csv", CLEAN.encode() + (line if isinstance(line, bytes) else line.encode()))
+        read("marks.csv", CLEAN + line)
 
 
 @pytest.mark.parametrize(

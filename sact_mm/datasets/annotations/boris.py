@@ -1,14 +1,20 @@
 """BORIS's two exports: aggregated events, a row for each, and tabular events, a row for each start and stop."""
 
+import math
 import re
 from collections.abc import Iterator
 
 from sact_mm.datasets.annotations.locating import Videos
-from sact_mm.datasets.annotations.ranges import Range, make_range, read_time
+from sact_mm.datasets.annotations.ranges import Range, make_range, parse_time, read_time
 from sact_mm.datasets.annotations.table import Row, Table, heading
 from sact_mm.errors import UserError
 
 MEDIA = ("media file name", "media file path", "media file")
+# BORIS looks an event's file up by its time with the offset still in it, and writes one of these if that fails.
+NO_FILE = ("Not found", "NA", "")
+# Three years. No recording is that long, but a date, counted in seconds from 1970, is longer.
+DATE_SECONDS = 1e8
+HIDDEN_OFFSET = "BORIS up to 8.22.14 adds the observation's time offset to these times, and does not export it"
 Event = tuple[Row, float, float]
 
 
@@ -48,15 +54,17 @@ def _events(table: Table) -> Iterator[Event]:
 
 
 def _playlist(table: Table, row: Row) -> list[tuple[str, float]]:
-    """Return the first player's files, which BORIS plays on one clock, each with its length."""
-    source, lengths = (table.cell(row, table.column(name)).split("|")[0] for name in ("source", "media duration"))
-    names = source.removeprefix("player #1:").split(";")
-    if len(names) == 1 or len(names) != len(lengths.split(";")):
-        return [(table.cell(row, table.column(*MEDIA)), float("inf"))]
-    return [
-        (name.strip(), read_time(length, "media duration", row.where))
-        for name, length in zip(names, lengths.split(";"), strict=True)
-    ]
+    """Return the first player's files, which BORIS plays on one clock, each with its length, or else infinity."""
+    source, durations = (table.cell(row, table.column(name)).split("|")[0] for name in ("source", "media duration"))
+    source, media = source.removeprefix("player #1:").strip(), table.cell(row, table.column(*MEDIA))
+    names, lengths = [name.strip() for name in source.split(";")], durations.split(";")
+    if len(names) > 1 and len(names) == len(lengths):
+        return [
+            (name, read_time(length, "media duration", row.where)) for name, length in zip(names, lengths, strict=True)
+        ]
+    if len(names) > 1 and media in names:
+        raise UserError(f"{row.where}: the observation has several videos, but not a Media duration for each.")
+    return [(source if media in NO_FILE else media, parse_time(durations) or math.inf)]
 
 
 def _check_one_video_each(table: Table, above: list[list[str]]) -> None:
@@ -66,18 +74,35 @@ def _check_one_video_each(table: Table, above: list[list[str]]) -> None:
         raise UserError(f"{table.header.where}: an observation has several videos. Export it with BORIS 8 or later.")
 
 
+def _pieces(files: list[tuple[str, float]], start: float, end: float) -> Iterator[tuple[str, float, float]]:
+    """Cut an event where one file ends and the next begins. A moment just there belongs to the next."""
+    for name, length in files[:-1]:
+        # Times are exported in milliseconds. Rounding keeps a subtraction's error from crossing the end of a file.
+        start, end = round(start, 6), round(end, 6)
+        if start < length:
+            yield name, start, min(end, length)
+            if end <= length:
+                return
+        start, end = max(0, start - length), end - length
+    yield files[-1][0], round(start, 6), round(end, 6)
+
+
 def read_ranges(table: Table, videos: Videos) -> Iterator[Range]:
     above = [row.cells for row in table.above if len(row.cells) > 1]
-    stated = next((cells[1] for cells in above if heading(cells[0]) == "time offset"), "0")
+    stated = next((cells[1] for cells in above if heading(cells[0]) == "time offset"), "")
     _check_one_video_each(table, above)
     for row, first, last in _events(table):
-        offset = _signed(table.cell(row, table.column("time offset")) or stated, "time offset", row.where)
+        exported_offset = table.cell(row, table.column("time offset")) or stated
+        offset = _signed(exported_offset or "0", "time offset", row.where)
+        if first - offset > DATE_SECONDS:
+            raise UserError(
+                f"{row.where}: the time {first:.0f} is a date, as BORIS writes with 'Media creation date as offset'. "
+                "The export does not say when the video began, so enter that as the Time offset, in seconds from 1970."
+            )
         label, files = table.cell(row, table.column("behavior")), _playlist(table, row)
-        start, end = first - offset, last - offset
-        for at, (name, length) in enumerate(files, 1):
-            final = at == len(files) or end <= length
-            if final or start < length:
-                yield make_range(videos.find(name, row.where), start, end if final else length, label, row.where)
-            if final:
-                break
-            start, end = max(0, start - length), end - length
+        where, total = row.where, sum(length for _, length in files)
+        # An offset that was not exported shows only in a range past the end, and messages about that quote `where`.
+        if not exported_offset and (last > total or total == math.inf):
+            where = f"{where} ({HIDDEN_OFFSET})"
+        for name, start, end in _pieces(files, first - offset, last - offset):
+            yield make_range(videos.find(name, row.where), start, end, label, where)

@@ -1,4 +1,4 @@
-"""ELAN's own ``.eaf`` files, and its export as tab-delimited text."""
+"""ELAN's own ``.eaf`` files, and its export with a column for each tier."""
 
 import re
 from collections.abc import Iterator
@@ -6,15 +6,13 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
-from sact_mm.datasets.annotations.locating import Videos
-from sact_mm.datasets.annotations.ranges import Range, make_range, parse_time
-from sact_mm.datasets.annotations.table import Row, Table, read_rows
+from sact_mm.datasets.annotations.locating import Videos, has_video_suffix
+from sact_mm.datasets.annotations.ranges import Range, make_range
+from sact_mm.datasets.annotations.table import Row, Table
 from sact_mm.errors import UserError
-from sact_mm.video.finding import VIDEO_SUFFIXES
 
 MEDIA_LINE = re.compile(r"#(file:.+?) -- offset: (\d+)")
 FORMS = {"hh mm ss ms": re.compile(r"\d+:\d\d:\d\d\.\d{3}"), "ss msec": re.compile(r"\d+\.\d+")}
-ANY_TIME = re.compile(r"\d[\d:.]*")
 
 
 def read_document(path: Path, videos: Videos) -> Iterator[Range]:
@@ -50,8 +48,7 @@ def _value(annotation: ElementTree.Element) -> str:
 
 
 def _is_video(media: dict[str, str]) -> bool:
-    suffix = Path(media.get("MEDIA_URL", "")).suffix.lower()
-    return media.get("MIME_TYPE", "").startswith("video") or suffix in VIDEO_SUFFIXES
+    return media.get("MIME_TYPE", "").startswith("video") or has_video_suffix(media.get("MEDIA_URL", ""))
 
 
 def _linked(media: dict[str, str], path: Path, videos: Videos) -> Path:
@@ -62,9 +59,10 @@ def _linked(media: dict[str, str], path: Path, videos: Videos) -> Path:
     return videos.find(media["MEDIA_URL"], str(path)) if media.get("MEDIA_URL") else videos.beside()
 
 
-def _exported_from(rows: list[Row], videos: Videos) -> Path:
+def exported_from(rows: list[Row], videos: Videos) -> Path:
+    """Return the video that an export names in its first lines, or else the one beside it."""
     for cells, where in rows:
-        if (media := MEDIA_LINE.match(cells[0])) and Path(media[1]).suffix.lower() in VIDEO_SUFFIXES:
+        if (media := MEDIA_LINE.match(cells[0])) and has_video_suffix(media[1]):
             if int(media[2]):
                 raise UserError(f"{where}: the export does not say whether its times hold this offset. Use the .eaf.")
             return videos.find(media[1], where)
@@ -79,43 +77,16 @@ def read_columns(table: Table, videos: Videos) -> Iterator[Range]:
     """Read an export with a column for each tier."""
     if {"file", "file path"} & set(table.columns):
         raise UserError(f"{table.header.where}: this export joins several documents. Export each by itself.")
-    video = _exported_from(table.above, videos)
+    video = exported_from(table.above, videos)
     begin, end = (table.column(*(f"{edge} time {form}" for form in FORMS)) for edge in ("begin", "end"))
     tiers = [at for at, name in enumerate(table.columns) if not re.match("(begin time|end time|duration) ", name)]
     for row in table.rows:
         for label in filter(None, (table.cell(row, at) for at in tiers)):
             yield make_range(
-                video, table.time(row, begin, "start"), table.time(row, end, "end"), _bare(label), row.where
+                video, table.time(row, begin, "start"), table.time(row, end, "end"), bare(label), row.where
             )
 
 
-def _bare(label: str) -> str:
+def bare(label: str) -> str:
     """Take off the annotation's number, which an export may add."""
     return re.sub(r" ?\[a\d+\]$", "", label)
-
-
-def _line_times(cells: list[str]) -> tuple[float, float] | None:
-    """Read a line of tier, perhaps participant, the times in several forms, and the text."""
-    middle = cells[1:-1] if len(cells) > 1 and ANY_TIME.fullmatch(cells[1]) else cells[2:-1]
-    if all(map(ANY_TIME.fullmatch, middle)):
-        for form in FORMS.values():
-            times = [parse_time(cell) or 0.0 for cell in middle if form.fullmatch(cell)]
-            if len(times) == 2 or (len(times) == 3 and abs(times[1] - times[0] - times[2]) < 0.002):
-                return times[0], times[1]
-    return None
-
-
-def read_lines(path: Path, text: str, videos: Videos) -> list[Range] | None:
-    """Read an export with a line for each annotation, and no header. Return None if the text is not one."""
-    everything = list(read_rows(path, text, "\t", strict=False))
-    rows = [row for row in everything if not MEDIA_LINE.match(row.cells[0])]
-    if not rows or not _line_times(rows[0].cells) or Path(rows[0].cells[0]).suffix.lower() in VIDEO_SUFFIXES:
-        return None
-    video, ranges = _exported_from(everything, videos), []
-    worded = {cells[0] for cells, _ in rows if cells[-1]}
-    for cells, where in rows:
-        times = _line_times(cells)
-        if times is None or (not cells[-1] and cells[0] in worded):
-            raise UserError(f"{where}: expected a tier, a begin time, an end time and the annotation's text.")
-        ranges.append(make_range(video, *times, _bare(cells[-1]) or cells[0], where))
-    return ranges

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from sact_mm.datasets.annotations.locating import Videos
+from sact_mm.datasets.annotations.locating import Videos, has_video_suffix
 from sact_mm.datasets.annotations.ranges import Range, make_range
 from sact_mm.datasets.annotations.table import Table
 from sact_mm.errors import UserError
-from sact_mm.video.finding import VIDEO_SUFFIXES, canonical
+from sact_mm.video.finding import canonical
 
 Json = dict[str, Any]
 RATE_KEYS = ("fps", "framerate", "frame_rate")
@@ -38,9 +38,12 @@ def _read(path: Path, load: Callable[[], Any], videos: Videos, fps: float | None
     try:
         loaded = load()
         # The flat forms repeat a task for each of its annotations.
-        flat = enumerate(sorted(loaded if isinstance(loaded, list) else [loaded], key=_age), 1)
-        tasks = {task.get("id", f"number {at}"): task for at, task in flat}
-        ranges = [each for name, task in tasks.items() for each in _ranges(task, f"{path}, task {name}", videos, fps)]
+        tasks: dict[object, list[Json]] = {}
+        for at, entry in enumerate(loaded if isinstance(loaded, list) else [loaded], 1):
+            tasks.setdefault(entry.get("id", f"number {at}"), []).append(entry)
+        ranges = []
+        for name, entries in tasks.items():
+            ranges += _agreed(entries, f"{path}, task {name}", videos, fps)
     except UserError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -48,6 +51,18 @@ def _read(path: Path, load: Callable[[], Any], videos: Videos, fps: float | None
     if not ranges:
         raise UserError(f"{path} holds no time ranges. Expected an export of Label Studio, with TimelineLabels.")
     return ranges
+
+
+def _agreed(entries: list[Json], where: str, videos: Videos, fps: float | None) -> list[Range]:
+    """Return a task's ranges. JSON-MIN and CSV do not mark the ground truth, so there its annotations must agree."""
+    entries = [entry for entry in entries if entry.get("ground_truth") is True] or entries
+    first, *others = (list(_ranges(entry, where, videos, fps)) for entry in entries)
+    if any(set(other) != set(first) for other in others):
+        raise UserError(
+            f"{where} has {len(entries)} annotations that disagree, and this export cannot say which is the ground "
+            "truth. Export as JSON (not JSON-MIN or CSV), or delete all but one."
+        )
+    return first
 
 
 def _age(annotation: Json) -> tuple[bool, str]:
@@ -92,7 +107,7 @@ def _rate(data: Json, values: list[Json], where: str, fps: float | None) -> floa
 
 def _video(data: Json, where: str, videos: Videos) -> Path:
     texts = {key: value for key, value in data.items() if isinstance(value, str)}
-    named = (text for text in texts.values() if Path(text).suffix.lower() in VIDEO_SUFFIXES)
+    named = (text for text in texts.values() if has_video_suffix(text))
     name = texts.get("video") or texts.get("video_url") or next(named, "")
     if local := re.search(r"/data/local-files/?\?d=/?(.+)", name):
         name = "/" + unquote(local[1])

@@ -3,6 +3,8 @@
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +62,16 @@ def read_time(text: str, what: str, where: str) -> float:
 def read_label(text: str) -> str | None:
     """Return a class's name, or None for idle time."""
     name = canonical(text.strip())
-    return None if name in IDLE_LABELS else name
+    return None if name.lower() in IDLE_LABELS else name
+
+
+def usual_spellings(labels: Iterable[str | None]) -> dict[str | None, str | None]:
+    """Map typed labels that differ only in letter case or spaces to the commonest of them; in a tie, to lower case."""
+    counts = Counter(label for label in labels if label is not None)
+    spellings: dict[str, list[str]] = {}
+    for label in sorted(counts, key=lambda label: (counts[label], label.islower()), reverse=True):
+        spellings.setdefault(" ".join(label.lower().split()), []).append(label)
+    return {None: None, **{label: alike[0] for alike in spellings.values() for label in alike}}
 
 
 def make_range(video: Path, start: float, end: float, label: str, where: str) -> Range:

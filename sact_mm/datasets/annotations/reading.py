@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from sact_mm.datasets.annotations import boris, elan, label_studio, marks, subtitles
+from sact_mm.datasets.annotations import boris, elan, elan_lines, label_studio, marks, subtitles
 from sact_mm.datasets.annotations.locating import Videos
-from sact_mm.datasets.annotations.ranges import Range
+from sact_mm.datasets.annotations.ranges import Range, usual_spellings
 from sact_mm.datasets.annotations.table import Table
-from sact_mm.datasets.lists import read_text
+from sact_mm.datasets.annotations.text import read_text
 from sact_mm.errors import UserError
 
 TABLES = (".csv", ".tsv", ".tab", ".txt")
@@ -18,6 +18,8 @@ NOT_READ = {
     ".boris": "Export its aggregated events as CSV or TSV.",
 }
 TOOLS = (boris, elan, label_studio)
+# A tool's header is surer than a plain table's, which names at most four known columns.
+TOOL_RATING = 5
 
 
 def is_annotation_file(path: object) -> bool:
@@ -40,7 +42,11 @@ def _check(path: str | Path) -> Path:
 def _table(path: Path) -> Table | None:
     if path.suffix.lower() not in TABLES:
         return None
-    return Table.find(path, read_text(path), lambda columns: any(kind.is_header(columns) for kind in (*TOOLS, marks)))
+    return Table.find(path, read_text(path), _rate_header)
+
+
+def _rate_header(columns: list[str]) -> int:
+    return TOOL_RATING if any(tool.is_header(columns) for tool in TOOLS) else marks.rate_header(columns)
 
 
 def _holds_labels(table: Table) -> bool:
@@ -78,19 +84,28 @@ def read_annotations(path: str | Path, fps: float | None = None) -> list[Range]:
 def _ranges(path: Path, videos: Videos, fps: float | None) -> Iterable[Range]:
     suffix = path.suffix.lower()
     if suffix == ".eaf":
-        return elan.read_document(path, videos)
+        return _typed(elan.read_document(path, videos))
     if suffix == ".json":
         return label_studio.read_json(path, read_text(path), videos, fps)
     if suffix not in TABLES:
-        return subtitles.read_ranges(path, read_text(path), videos)
+        return _typed(subtitles.read_ranges(path, read_text(path), videos))
     table = _table(path)
     if table is None:
-        ranges = elan.read_lines(path, read_text(path), videos)
+        ranges = elan_lines.read_ranges(path, read_text(path), videos)
         if ranges is None:
             raise UserError(f"{path} has no header. Its first line must name the columns: video,start,end,label.")
-        return ranges
+        return _typed(ranges)
     if label_studio.is_header(table.columns):
         return label_studio.read_table(path, table, videos, fps)
     if elan.is_header(table.columns):
-        return elan.read_columns(table, videos)
-    return (boris if boris.is_header(table.columns) else marks).read_ranges(table, videos)
+        return _typed(elan.read_columns(table, videos))
+    if boris.is_header(table.columns):
+        return boris.read_ranges(table, videos)
+    return _typed(marks.read_ranges(table, videos))
+
+
+def _typed(ranges: Iterable[Range]) -> list[Range]:
+    """Give each class one spelling. BORIS and Label Studio need none of this: their labels are chosen from a list."""
+    ranges = list(ranges)
+    usual = usual_spellings(each.label for each in ranges)
+    return [each._replace(label=usual[each.label]) for each in ranges]

@@ -8,11 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from sact_mm.datasets.annotations.ranges import read_time
+from sact_mm.datasets.annotations.locating import has_video_suffix
+from sact_mm.datasets.annotations.ranges import parse_time, read_time
 from sact_mm.errors import UserError
 
 SEPARATORS = "\t,;|"
 HEADER_ROWS = 200
+# Label Studio puts all of a task's boxes into one cell. This is the most that the csv module takes on every system.
+LONGEST_CELL = 2**31 - 1
 
 
 class Row(NamedTuple):
@@ -36,6 +39,7 @@ def _text(cell: str) -> str:
 
 def read_rows(path: Path, text: str, separator: str, *, strict: bool = True) -> Iterator[Row]:
     """Yield the rows that hold something."""
+    csv.field_size_limit(LONGEST_CELL)
     # Quotes are checked apart, because the strict reader also refuses a space after one.
     reader = csv.reader(io.StringIO(f"{text}\n\ufffd"), delimiter=separator, skipinitialspace=True)
     number = 1
@@ -72,13 +76,24 @@ class Table:
                 )
 
     @classmethod
-    def find(cls, path: Path, text: str, is_header: Callable[[list[str]], bool]) -> "Table | None":
-        """Read the table under the first row whose headings pass a test, whichever separator gives that."""
+    def find(cls, path: Path, text: str, rate_header: Callable[[list[str]], int]) -> "Table | None":
+        """Read the table under the row that is most like a header, whichever separator gives that.
+
+        A title such as ``Video,a.mp4,Event,training`` may have a header's words too. So a row without values
+        is preferred, then the one with the highest rating, and then the first.
+
+        Args:
+            rate_header: Rates a row's headings, with 0 for a row that is no header.
+        """
+        candidates = []
         for separator in SEPARATORS:
             for at, row in enumerate(islice(read_rows(path, text, separator, strict=False), HEADER_ROWS)):
-                if is_header(list(map(heading, row.cells))):
-                    return cls(list(read_rows(path, text, separator)), at, separator)
-        return None
+                if rating := rate_header(list(map(heading, row.cells))):
+                    candidates.append(((not any(map(_is_value, row.cells)), rating), at, separator))
+        if not candidates:
+            return None
+        _, at, separator = max(candidates, key=lambda candidate: candidate[0])
+        return cls(list(read_rows(path, text, separator)), at, separator)
 
     def column(self, *names: str) -> int | None:
         """Return the position of the first of these columns that the table has."""
@@ -98,6 +113,10 @@ class Table:
             readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
             raise UserError(f"{row.where}: the {what} {text!r} may be {readings} seconds. Write one of those.")
         return read_time(text, what, row.where)
+
+
+def _is_value(cell: str) -> bool:
+    return has_video_suffix(cell) or parse_time(cell) is not None
 
 
 def _is_comment(row: Row) -> bool:
