@@ -40,4 +40,5 @@ class DistInfoForMim(dist_info):
             Path(self.dist_info_dir, "top_level.txt").write_text(f"{ROOT / 'sact_mm'}\nsact_mm\n", encoding="utf-8")
 
 
-setup(cmdclass={"build_py": BuildWithResources, "dist_info": DistInfoForMim})
+if __name__ == "__main__":  # The light install imports this file for BuildWithResources.
+    setup(cmdclass={"build_py": BuildWithResources, "dist_info": DistInfoForMim})

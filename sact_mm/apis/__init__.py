@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sact_mm.errors import UserError
+from sact_mm.utils.install import explain_light_install
 
 if TYPE_CHECKING:
     from sact_mm.classify.inferencer import FewShotInferencer
@@ -14,7 +15,8 @@ __all__ = ["FewShotInferencer", "load_classifier"]
 def __getattr__(name: str) -> Any:
     if name != "FewShotInferencer":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from sact_mm.classify.inferencer import FewShotInferencer
+    with explain_light_install():
+        from sact_mm.classify.inferencer import FewShotInferencer
 
     return FewShotInferencer
 
