@@ -18,11 +18,12 @@ ADDRESSES = ["rtmp://me:secret@127.0.0.1", " ftp://me:a#b/c?d@secret@127.0.0.1/x
 @pytest.mark.parametrize("flags", [[], ["--timeline", "--vtt", "subs"]])
 def test_no_file_and_no_line_holds_a_password(classify, capsys, flags):
     video = encode(Path("12:30@gym.mp4").absolute(), clip("blue", 9, 25)).name
-    assert classify(*ADDRESSES, video, "--json", "o.json", "--csv", "o.csv", "--report", "o.html", *flags) == 1
+    paths = [Path("clips", address) for address in ADDRESSES]  # As a script may build them. They are not live.
+    assert classify(*paths, video, "--json", "o.json", "--csv", "o.csv", "--report", "o.html", *flags) == 1
     written = [f"{path} {path.read_text('utf-8')}" for path in Path().glob("o.*")] + list(map(str, Path().rglob("*")))
     assert "secret" not in "".join([*written, *capsys.readouterr()])
     first, *_, last = read("o.json")
-    assert (first["video"], last["video"]) == ("rtmp://***@127.0.0.1", "12:30@gym.mp4") and "error" not in last
+    assert (first["video"], last["video"]) == ("clips/rtmp:/***@127.0.0.1", "12:30@gym.mp4") and "error" not in last
 
 
 @pytest.mark.parametrize(
