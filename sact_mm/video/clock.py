@@ -1,5 +1,7 @@
 """When a player shows each frame, from the stamps that a stream carries."""
 
+import math
+
 import av
 from av.container import InputContainer
 from av.format import Flags
@@ -13,6 +15,21 @@ SEAM_SECONDS = 10
 REORDER_SECONDS = 1
 
 
+class _Timestamps:
+    """Counts how often one kind of timestamp has failed to rise."""
+
+    def __init__(self) -> None:
+        self.faults = 0
+        self._last: int | None = None
+
+    def note(self, stamp: int | None) -> None:
+        if stamp is None:
+            return
+        if self._last is not None and stamp <= self._last:
+            self.faults += 1
+        self._last = stamp
+
+
 class Clock:
     """Gives times that never go back. Show it every frame, in order."""
 
@@ -23,8 +40,7 @@ class Clock:
         # AVI stamps only the order of decoding, and counts in slots of which some may be empty.
         self._slots = container.format.name == "avi"
         self._offset = None if container.start_time is None else -container.start_time / av.time_base
-        self._last: list[int | None] = [None, None]
-        self._faults = [0, 0]
+        self._pts, self._dts = _Timestamps(), _Timestamps()
         self._start: float | None = None
         self._end = 0.0
 
@@ -35,23 +51,32 @@ class Clock:
             if self._slots and self._start is None:  # The decoder's delay is no part of the film.
                 self._offset = max(0, first_packet or 0) * self._unit - stamp
             if self._offset is None or self._jumps(stamp + self._offset):
-                self._offset = self._end - stamp
+                self._offset = self._expected_start() - stamp
             start = max(stamp + self._offset, self._start or 0.0)
         duration = frame.duration * self._unit if frame.duration > 0 and not self._slots else self.period
         self._start, self._end = start, start + duration
         return start, duration
 
+    def _expected_start(self) -> float:
+        """Return where the next frame belongs if its timestamp cannot be believed."""
+        return self._end
+
+    def _longest_gap(self) -> float:
+        """Return the most seconds without a frame that are believed."""
+        return SEAM_SECONDS if self._seams else math.inf
+
     def _jumps(self, time: float) -> bool:
-        if self._seams and time > self._end + SEAM_SECONDS:
+        """Whether the timestamps have started anew, from an earlier or a much later time."""
+        if time > self._expected_start() + self._longest_gap():
             return True
-        return time < 0 if self._start is None else time <= self._start - (0 if self._seams else REORDER_SECONDS)
+        if self._start is None:
+            return time < 0
+        return time <= self._start - (0 if self._seams else REORDER_SECONDS)
 
     def _stamp(self, frame: av.VideoFrame) -> float | None:
-        """Trust the stamp for showing, unless it has gone back more often than the one for decoding."""
-        stamps = [frame.pts, frame.dts]
-        for kind, (stamp, last) in enumerate(zip(stamps, self._last, strict=True)):
-            if stamp is not None:
-                self._faults[kind] += last is not None and stamp <= last
-                self._last[kind] = stamp
-        stamp = stamps[self._slots or frame.pts is None or self._faults[0] > self._faults[1]]
+        """Trust the stamp for showing (pts), unless it has gone back more often than the one for decoding (dts)."""
+        self._pts.note(frame.pts)
+        self._dts.note(frame.dts)
+        use_dts = self._slots or frame.pts is None or self._pts.faults > self._dts.faults
+        stamp = frame.dts if use_dts else frame.pts
         return None if stamp is None else stamp * self._unit

@@ -95,7 +95,7 @@ def find_clips(folder: Path) -> list[Path]:
 
 def describe(folder: Path) -> str:
     """Say what a folder holds, for a message about a layout that is not the expected one."""
-    names = [path.name + "/" * path.is_dir() for path in visible(folder)]
+    names = [f"{path.name}/" if path.is_dir() else path.name for path in visible(folder)]
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return f"{folder} holds {', '.join(names[:5]) or 'nothing'}{more}"
 

@@ -15,41 +15,20 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from sact_mm.video import pyav_reader
+from sact_mm.video.clock import SEAM_SECONDS
+from sact_mm.video.connection import NetworkConnection, connection_for, is_live
 from sact_mm.video.frame import DEFAULT_RATE, Frame, VideoError
-from sact_mm.video.inlets import Inlet, is_live
+from sact_mm.video.live_timing import ArrivalClock, LiveClock, Pace, is_bare_pictures, measure_period
 
 __all__ = ["LiveSource", "is_live"]
 
 # The thread reads no further ahead than this.
 BUFFER_BYTES = 64 << 20
 BUFFER_PACKETS = 2000
-
-
-class Pace:
-    """Tells a live source from a fast one: it keeps its reader waiting, and does not gain on the clock."""
-
-    GAIN = 0.25
-    PATIENCE = 1.5
-    # One long wait may be a slow disk, so it counts for no more than this.
-    LONGEST_WAIT = 0.5
-
-    def __init__(self) -> None:
-        self._gained = self._waited = 0.0
-
-    @property
-    def live(self) -> bool:
-        return self._waited >= self.PATIENCE
-
-    def note(self, duration: float, elapsed: float, wait: float) -> None:
-        """Take in that ``duration`` seconds of video took ``elapsed`` to read, ``wait`` of it for the source."""
-        self._gained += duration - elapsed
-        self._waited += min(wait, self.LONGEST_WAIT)
-        if self._gained > self.GAIN:
-            self._gained = self._waited = 0.0
-
-    def held_up(self, seconds: float) -> None:
-        """Take in that nothing was read for a while. A live source will make that up, and is no faster for it."""
-        self._gained -= seconds * self.live
+# Pictures without timestamps are watched for this long, to measure how fast they come.
+MEASURE_SECONDS = 1.0
+# Cameras send up to 60 pictures a second. What comes faster than this is a file.
+FASTEST_CAMERA = 80
 
 
 class LiveSource:
@@ -69,15 +48,15 @@ class LiveSource:
     """
 
     def __init__(self, address: str, timeout: float = 10.0, max_lag: float = 3.0) -> None:
-        self._inlet = Inlet(address, timeout)
-        self.name, self.max_lag = self._inlet.name, max_lag
+        self._connection = connection_for(address, timeout)
+        self.name, self.max_lag = self._connection.name, max_lag
         self.received = self.dropped = 0
         self._pace = Pace()
         self._change = threading.Condition()
         self._packets: deque[tuple[av.Packet, float]] = deque()
-        self._bytes, self._arrival = 0, 0.0
+        self._bytes = 0
         self._opened: tuple[InputContainer, VideoStream] | None = None
-        self._ended = False
+        self._has_size = self._ended = False
         self._failure: str | None = None
         self._thread = threading.Thread(target=self._take_in, name="live video", daemon=True)
 
@@ -90,7 +69,7 @@ class LiveSource:
     def close(self) -> None:
         """Let go of the source. A silent network connection is closed when its timeout ends."""
         with self._change:
-            self._inlet.closed.set()
+            self._connection.closed.set()
             self._change.notify_all()
         if self._thread.is_alive():
             self._thread.join(1)
@@ -107,74 +86,104 @@ class LiveSource:
         finally:
             self.close()
         if not self.received:
-            raise VideoError((self._failure or f"{self.name} sent no frames.") + self._inlet.advice())
+            raise VideoError((self._failure or f"{self.name} sent no frames.") + self._connection.advice())
         if self._failure:
             raise VideoError(self._failure)
 
     def _frames(self, container: InputContainer, stream: VideoStream) -> Iterator[Frame]:
-        stamped = not (self._inlet.remote and container.format.name == "mpjpeg")  # A web camera's JPEGs have no times.
+        arrival_clock = self._arrival_clock(container, stream)
+        # A recording that is played over RTSP states its duration, and may have gaps.
+        real_time = self._connection.real_time and not container.duration
+        clock = arrival_clock or LiveClock(container, stream, self._pace, real_time=real_time)
         origin = None
-        for frame in pyav_reader.decode(container, stream, self._waiting(), self.name):
-            start = frame.start if stamped else self._arrival
-            origin = start if origin is None else origin
+        for frame in pyav_reader.decode(stream, self._waiting_packets(clock), clock, self.name):
+            origin = frame.start if origin is None else origin
             self.received += 1
-            late = self._packets and (time.monotonic() - self._arrival > self.max_lag or self._bytes > BUFFER_BYTES / 2)
-            if late and (self._inlet.paced or self._pace.live):
+            cannot_wait = self._connection.real_time or arrival_clock is not None or self._pace.live
+            if cannot_wait and self._is_late(clock.arrival):
                 self.dropped += 1
             else:
-                yield frame._replace(start=start - origin)
+                yield frame._replace(start=frame.start - origin)
 
-    def _waiting(self) -> Iterator[av.Packet]:
+    def _is_late(self, arrival: float) -> bool:
+        """Whether a frame should make way for newer ones. The newest never does."""
+        return bool(self._packets) and (time.monotonic() - arrival > self.max_lag or self._bytes > BUFFER_BYTES / 2)
+
+    def _arrival_clock(self, container: InputContainer, stream: VideoStream) -> ArrivalClock | None:
+        """Return a clock for a camera that sends pictures without timestamps, and None for any other source."""
+        if self._connection.real_time or not is_bare_pictures(container):
+            return None
+        served = isinstance(self._connection, NetworkConnection)
+        multipart = container.format.name == "mpjpeg"
+        if self._has_size and not multipart:  # Some cameras state a made-up size for their multipart stream.
+            return None
+        with self._change:
+            self._change.wait_for(lambda: self._packets or self._ended)
+            self._change.wait_for(lambda: self._ended or not self._has_room(), MEASURE_SECONDS)
+            arrivals = [arrival for _, arrival in self._packets]
+        if not arrivals:
+            return None
+        period, backlog = measure_period(arrivals, self._connection.first_heard)
+        web_camera = served and multipart and not self._has_size
+        if web_camera or period > 1 / FASTEST_CAMERA:
+            return ArrivalClock(container, stream, period, backlog)
+        return None
+
+    def _waiting_packets(self, clock: LiveClock) -> Iterator[av.Packet]:
+        """Yield the packets that the thread has taken in, and tell the clock when each came."""
         while True:
             with self._change:
                 self._change.wait_for(lambda: self._packets or self._ended)
-                if self._inlet.closed.is_set():
+                if self._connection.closed.is_set():
                     return
                 if not self._packets:
                     break
-                packet, self._arrival = self._packets.popleft()
+                packet, clock.arrival = self._packets.popleft()
                 self._bytes -= packet.size
                 self._change.notify_all()
             yield packet
         yield av.Packet()  # An empty one brings out the frames that the decoder still holds.
 
     def _take_in(self) -> None:
+        """Open the source and read it to its end. This runs in the thread."""
         container = None
         try:
-            container = self._inlet.open()
+            container = self._connection.open()
             stream = pyav_reader.main_stream(container, self.name)
             stream.thread_type = "SLICE"  # Threads that take whole frames would hold some back.
             with self._change:
-                self._opened = container, stream
+                self._opened, self._has_size = (container, stream), (container.size or 0) > 0
                 self._change.notify_all()
             self._fill(container, stream)
-            self._failure = self._inlet.why_ended(container)
+            self._failure = self._connection.why_ended(container)
         except Exception as error:  # Its text may hold the address, so the error itself goes no further.
-            self._failure = self._inlet.why_failed(error, opened=container is not None)
+            self._failure = self._connection.why_failed(error, opened=container is not None)
         with self._change:
             self._ended = True
             self._change.notify_all()
-        self._inlet.closed.wait()  # The consumer's decoder belongs to the container.
+        self._connection.closed.wait()  # The consumer's decoder belongs to the container.
         if container is not None:
             container.close()
 
     def _fill(self, container: InputContainer, stream: VideoStream) -> None:
+        """Queue each packet with the time at which it came, and measure the source's pace."""
         period, unit = 1 / float(stream.guessed_rate or DEFAULT_RATE), float(stream.time_base or 0)
-        asked, starved, last = time.monotonic(), self._inlet.starved, None
-        for packet in (each for each in container.demux(stream) if each.size):
-            now = time.monotonic()
-            step = period if packet.dts is None or last is None else (packet.dts - last) * unit
-            wait = now - asked if self._inlet.remote else self._inlet.starved - starved
-            self._pace.note(step if step >= 0 else period, now - asked, wait)
+        asked, last_dts = time.monotonic(), None
+        for packet in self._connection.packets(container, stream):
+            arrival = time.monotonic()
+            step = period if packet.dts is None or last_dts is None else (packet.dts - last_dts) * unit
+            if not 0 <= step <= SEAM_SECONDS:  # A jump of the timestamps says nothing about the pace.
+                step = period
+            self._pace.note(step, arrival - asked, self._connection.wait)
             with self._change:
-                self._packets.append((packet, now))
+                self._packets.append((packet, arrival))
                 self._bytes += packet.size
                 self._change.notify_all()
-                self._change.wait_for(self._may_go_on)
-            if self._inlet.closed.is_set():
+                self._change.wait_for(lambda: self._connection.closed.is_set() or self._has_room())
+            if self._connection.closed.is_set():
                 return
-            asked, starved, last = time.monotonic(), self._inlet.starved, packet.dts
-            self._pace.held_up(asked - now)
+            asked, last_dts = time.monotonic(), packet.dts
+            self._pace.held_up(asked - arrival)
 
-    def _may_go_on(self) -> bool:
-        return self._inlet.closed.is_set() or (self._bytes < BUFFER_BYTES and len(self._packets) < BUFFER_PACKETS)
+    def _has_room(self) -> bool:
+        return self._bytes < BUFFER_BYTES and len(self._packets) < BUFFER_PACKETS

@@ -44,7 +44,9 @@ def main_stream(container: InputContainer, name: str) -> VideoStream:
     """Choose the track that a player does: the default one, and among equals the largest."""
     streams = [each for each in _videos(container) if each.codec_context is not None]
     if not streams:
-        raise VideoError(f"{name} holds no video{' in a known codec' * bool(_videos(container))}.")
+        raise VideoError(
+            f"{name} holds no video in a known codec." if _videos(container) else f"{name} holds no video."
+        )
     stream = max(streams, key=lambda each: (bool(each.disposition & Disposition.default), each.width * each.height))
     check_size(name, stream.width, stream.height)
     stream.codec_context.options = dict(PIXEL_LIMIT)
@@ -81,21 +83,24 @@ def count_packets(path: Path, limit: int) -> int:
         return sum(1 for _ in islice(packets, limit))
 
 
-def decode(container: InputContainer, stream: VideoStream, packets: Iterable[av.Packet], name: str) -> Iterator[Frame]:
+def decode(stream: VideoStream, packets: Iterable[av.Packet], clock: Clock, name: str) -> Iterator[Frame]:
     """Yield each frame as soon as it is decoded, with the duration that the stream states.
 
     As in a player, a packet that does not decode is passed over. The error is raised after the last frame if
     the stream ends in such packets, or has many after its first picture.
     """
-    clock, view, first_packet = Clock(container, stream), None, None
-    failure, failed, shown, mended = None, 0, 0, True
+    view, first_packet, failure = None, None, None
+    failed = shown = 0
+    mended = True  # Whether a packet has decoded since the last one that did not.
     for packet in packets:
         first_packet = packet.dts if first_packet is None else first_packet
         try:
             decoded = stream.decode(packet)
             mended = mended or bool(packet.size)
         except av.InvalidDataError as error:
-            failure, failed, mended = error, failed + bool(shown), False
+            failure, mended = error, False
+            if shown:  # A stream that starts between keyframes is not damaged.
+                failed += 1
             continue
         for frame in decoded:
             check_size(name, frame.width, frame.height)
@@ -111,7 +116,7 @@ def frames(path: Path) -> Iterator[Frame]:
     with _open(path) as (container, stream):
         stream.thread_type = "AUTO"
         held = None
-        for frame in decode(container, stream, container.demux(stream), str(path)):
+        for frame in decode(stream, container.demux(stream), Clock(container, stream), str(path)):
             if held is not None:
                 yield Frame(held.start, frame.start - held.start, held.picture)
             held = frame
@@ -138,7 +143,7 @@ def probe(path: Path) -> Probe:
     """Decode the first frame only."""
     with _open(path) as (container, stream):
         stream.thread_count = 1
-        for frame in decode(container, stream, container.demux(stream), str(path)):
+        for frame in decode(stream, container.demux(stream), Clock(container, stream), str(path)):
             first, tracks = cast("DecodedPicture", frame.picture), _videos(container)
             plain = first.plain and stream.index == tracks[0].index
             return Probe(container.format.name, stream.codec.canonical_name, len(tracks), plain, first.size)

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from sact_mm.errors import UserError
+from sact_mm.utils.addresses import hide_passwords
 from sact_mm.video.finding import frame_files
 from sact_mm.video.frame import DEFAULT_RATE, ArrayPicture, Frame, VideoError, check_size
 from sact_mm.video.stills import ImagePicture, is_deep
+from sact_mm.video.stream_address import is_address
 
 Source = str | Path | np.ndarray
 
@@ -47,6 +49,8 @@ def _stills(source: Source) -> np.ndarray | list[Path] | None:
             raise VideoError(f"An array must be uint8 (frame, height, width, RGB); got {source.dtype} {source.shape}.")
         check_size(_name(source), source.shape[2], source.shape[1])
         return source
+    if is_address(str(source)):
+        raise VideoError(f"{hide_passwords(str(source))} is an address, not a file. Read it with LiveSource.")
     path = Path(source)
     try:
         if path.is_dir():

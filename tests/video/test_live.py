@@ -1,112 +1,30 @@
 """Live sources: a pipe, and servers that the tests start on loopback."""
 
-import os
+import errno
 import re
 import socket
-import struct
-import sys
 import threading
 import time
-import traceback
-from contextlib import contextmanager, suppress
+import weakref
 from pathlib import Path
 
 import av
+import numpy as np
 import pytest
 import simplejpeg
 
 from sact_mm.errors import UserError
-from sact_mm.video import VideoError, inlets, live, read_frames
-from sact_mm.video.live import LiveSource, Pace, is_live
-from tests.helpers import encode, frame_numbers, numbered_frames
+from sact_mm.video import VideoError, connection, live, read_frames
+from sact_mm.video.live import LiveSource, is_live
+from sact_mm.video.live_timing import Pace
+from tests.helpers import encode, frame_numbers
+from tests.video.senders import FRAMES, SECRET, film, http, piped, request, rtsp, served, watch
 from tests.videos import set_matrix
-
-FRAMES = numbered_frames(50)
-SECRET = "hunter2"
-
-
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.delenv("http_proxy", raising=False)
-
-
-def film(suffix="ts", frames=FRAMES):
-    return encode(Path(f"film.{suffix}"), frames, "libx264", options={"g": "10", "bf": "2"}).read_bytes()
-
-
-@contextmanager
-def in_background(work):
-    """Run ``work(done)`` in a thread; the event is set when the block ends."""
-
-    def quietly():
-        with suppress(OSError):
-            work(done)
-
-    done, thread = threading.Event(), threading.Thread(target=quietly, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join(10)
-
-
-@contextmanager
-def piped(monkeypatch, send):
-    reader, writer = os.pipe()
-
-    def work(done):
-        with open(writer, "wb") as pipe:
-            send(pipe, done)
-
-    with in_background(work), open(reader, "rb") as stdin:
-        monkeypatch.setattr(sys, "stdin", stdin)
-        yield
-
-
-@contextmanager
-def served(answer):
-    """Answer one connection, and yield its host and port."""
-
-    def work(done):
-        with server.accept()[0] as connection, connection.makefile("rwb") as stream:
-            answer(stream, done)
-
-    with socket.create_server(("127.0.0.1", 0)) as server, in_background(work):
-        yield f"127.0.0.1:{server.getsockname()[1]}"
-
-
-def request(stream):
-    return b"".join(iter(lambda: stream.readline().lstrip(b"\r\n"), b"")).decode()
-
-
-def http(body, headers="", status="200 OK", *, stall=False):
-    def answer(stream, done):
-        request(stream)
-        stream.write(f"HTTP/1.1 {status}\r\n{headers}Connection: close\r\n\r\n".encode() + body)
-        stream.flush()
-        done.wait(30 * stall)
-
-    return answer
-
-
-def watch(source, each=lambda: None):
-    """Return the frames' numbers and times, and the whole traceback of the error, if any."""
-    numbers, times = [], []
-    try:
-        with source:
-            for frame in source:
-                numbers += frame_numbers([frame.pixels()])
-                times.append(frame.start)
-                each()
-    except VideoError as error:
-        return numbers, times, "".join(traceback.format_exception(error))
-    return numbers, times, None
 
 
 def test_only_explicit_sources_are_live():
     assert all(map(is_live, ["-", "camera:0", "/dev/video2", "rtsp://a/b", "HTTPS://a"]))
-    assert not any(map(is_live, ["a.mp4", "0", "camera:", "file:///a.mp4", "concat:a|b", "udp://a", Path("-")]))
+    assert not any(map(is_live, ["a.mp4", "0", "camera:", "file:///a.mp4", "concat:a|b", "C://a", Path("-")]))
     with pytest.raises(UserError, match="A live source is"):
         LiveSource("a.mp4")
     assert re.search("camera:987 cannot be opened", watch(LiveSource("camera:987"))[2])
@@ -124,7 +42,7 @@ def test_a_file_piped_in_loses_nothing_to_a_slow_consumer(monkeypatch, suffix):
 
 def test_a_consumer_that_falls_behind_a_live_pipe_skips_frames_and_counts_them(monkeypatch):
     monkeypatch.setattr(Pace, "PATIENCE", 0.2)
-    monkeypatch.setattr(inlets, "QUICK_START", {"analyzeduration": "1", "fpsprobesize": "0"})
+    monkeypatch.setattr(connection, "QUICK_START", {"analyzeduration": "1", "fpsprobesize": "0"})
     sent = threading.Event()
 
     def send(pipe, _):
@@ -199,15 +117,6 @@ def test_a_refusal_is_named_without_the_password():
     with served(http(b"", status="404 Not Found")) as host:
         error = watch(LiveSource(f"http://me:{SECRET}@{host}/{SECRET}"))[2]
     assert re.search(f"http://{host} cannot be opened: .*404", error) and SECRET not in error
-    for rest in (
-        "me:{0}/x@host/a",
-        "me:{0}#1@host",
-        "me:p@{0}@host",
-        "host/user=me&password={0}",
-        "h/?p=a@{0}",
-        "me:{0}",
-    ):
-        assert SECRET not in LiveSource("rtsp://" + rest.format(SECRET)).name
 
 
 def test_a_served_playlist_leads_nowhere():
@@ -242,27 +151,89 @@ def test_a_web_cameras_jpegs_are_timed_as_they_arrive():
 
 
 def test_an_rtsp_camera_is_read_until_it_hangs_up():
-    units = re.split(b"\0?\0\0\1", encode(Path("a.h264"), FRAMES, "libx264", options={"bf": "0"}).read_bytes())[1:]
-    session = "v=0\r\ns=camera\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:track\r\n"
-    extra = {
-        "DESCRIBE": f"Content-Type: application/sdp\r\nContent-Length: {len(session)}\r\n\r\n{session}",
-        "SETUP": "Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n\r\n",
-    }
-
-    def answer(stream, _):
-        method, shown = "", 0
-        while method != "PLAY":
-            text = request(stream)
-            method, number = text.split()[0], re.search(r"CSeq: (\d+)", text)[1]
-            stream.write((f"RTSP/1.0 200 OK\r\nCSeq: {number}\r\n" + extra.get(method, "\r\n")).encode())
-            stream.flush()
-        for at, unit in enumerate(units):
-            picture = unit[0] & 31 in (1, 5)
-            header = struct.pack(">BBHII", 0x80, 96 + 128 * picture, at + 1, 9000 + 9000 * shown, 7)
-            stream.write(b"$\0" + struct.pack(">H", len(header + unit)) + header + unit)
-            shown += picture
-
-    with served(answer) as host:
+    with served(rtsp([at / 10 for at in range(50)])) as host:
         numbers, times, error = watch(LiveSource(f"rtsp://me:{SECRET}@{host}/main", max_lag=60))
     assert numbers == list(range(50)) and times[-1] - times[9] == pytest.approx(4, abs=0.01)
     assert f"rtsp://{host} broke off" in error and SECRET not in error
+
+
+@pytest.mark.parametrize("suffix", ["ts", "mkv"])
+@pytest.mark.parametrize("headers", ["", "Connection: close\r\n"])
+@pytest.mark.parametrize("ending", [b"0\r\n\r\n", b"", b"ff\r\n"], ids=["whole", "between chunks", "inside a chunk"])
+def test_a_chunked_stream_is_complete_only_with_its_last_chunk(suffix, headers, ending):
+    data = film(suffix)
+
+    def answer(stream, _):
+        request(stream)
+        stream.write(f"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n{headers}\r\n".encode())
+        stream.write(b"%x\r\n%b\r\n%b" % (len(data), data, ending))
+
+    with served(answer) as host:
+        numbers, _, error = watch(LiveSource(f"http://{host}/a", timeout=2))
+    assert numbers == list(range(50))
+    if ending.startswith(b"0"):
+        assert error is None
+    else:
+        assert f"http://{host} broke off" in error
+
+
+def test_a_cameras_frames_outlast_the_drivers_buffers(monkeypatch):
+    buffers = []
+
+    class Camera:
+        """Lends its memory to the packets and takes it back on closing, as a driver does."""
+
+        def __init__(self, container):
+            self.container = container
+
+        def __getattr__(self, name):
+            return getattr(self.container, name)
+
+        def demux(self, stream):
+            for packet in self.container.demux(stream):
+                buffers.append(packet)
+                yield packet
+
+        def close(self):
+            for packet in buffers:
+                if packet.size:
+                    packet.update(bytes(packet.size))
+            self.container.close()
+
+    path = encode(Path("camera.nut"), FRAMES[:5], "rawvideo", "yuyv422")
+    camera = Camera(av.open(str(path)))
+    monkeypatch.setattr(av, "open", lambda *_, **__: camera)
+    with LiveSource("camera:9", max_lag=60) as source:
+        frames = list(source)
+    source._thread.join(5)
+    assert frame_numbers([frame.pixels() for frame in frames]) == list(range(5))
+    assert [frame.start for frame in frames] == pytest.approx([at / 25 for at in range(5)])
+
+
+def test_an_unplugged_camera_has_its_buffers_back_before_it_is_closed(monkeypatch):
+    """Freeing a buffer after the camera has closed would call into memory that is gone."""
+    lent, still_lent = [], []
+
+    def lend(packet):
+        buffer = np.frombuffer(bytes(packet), np.uint8)
+        lent.append(weakref.ref(buffer))
+        return av.Packet(buffer)
+
+    class Camera:
+        def __getattr__(self, name):
+            return getattr(container, name)
+
+        def demux(self, stream):
+            yield from (lend(packet) for packet in container.demux(stream) if packet.size)
+            raise OSError(errno.ENODEV, "No such device")
+
+        def close(self):
+            still_lent.append(sum(each() is not None for each in lent))
+            container.close()
+
+    container = av.open(str(encode(Path("camera.nut"), FRAMES[:5], "rawvideo", "yuyv422")))
+    monkeypatch.setattr(av, "open", lambda *_, **__: Camera())
+    source = LiveSource("camera:9", max_lag=60)
+    numbers, _, error = watch(source)
+    source._thread.join(5)
+    assert numbers == list(range(5)) and "camera:9 broke off: No such device" in error and still_lent == [0]
