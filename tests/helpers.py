@@ -21,6 +21,15 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 SIDE = 36
 ACTIONS = ["right", "left", "down", "up", "grow", "shrink", "brighten", "fade", "up and back"]
+# Options that make any shipped config run in a moment.
+SMALLEST = {
+    "model.backbone": {"_delete_": True, "type": "TinyConvNet", "channels": [2] * 5},
+    "data.num_workers": 0,
+    "data.way": 2,
+    "data.shot": 1,
+    "data.query": 1,
+    "data.episodes": 1,
+}
 
 
 def numbered_frames(count, height=96, width=144):
@@ -104,6 +113,13 @@ model = dict(
 )
 """)
     return path
+
+
+def build_without_memory(cfg):
+    from sact_mm.engine.checkpoints import build_model
+
+    with torch.device("meta"):
+        return build_model(cfg)
 
 
 def run(*command, env=None, check=True, timeout=300, cwd=None):

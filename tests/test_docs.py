@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from sact_mm.engine import load_config
-from tests.engine.test_configs import build_without_memory
-from tests.helpers import ROOT, blocks, tool
+from tests.helpers import ROOT, blocks, build_without_memory, tool
 
 PAGES = [ROOT / "README.md", ROOT / "configs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

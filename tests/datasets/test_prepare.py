@@ -17,11 +17,9 @@ from sact_mm.datasets.prepared import PreparedData, ids_digest
 from sact_mm.engine import load_config
 from sact_mm.errors import UserError
 from sact_mm.experiments import jobs
-from tests.helpers import encode, numbered_frames, tool
+from tests.helpers import SMALLEST, encode, numbered_frames, tool
 
 PUBLISHED = json.loads((LISTS / "published.json").read_text())
-TINY = {"model.backbone": {"_delete_": True, "type": "TinyConvNet", "channels": [2] * 5}, "data.num_workers": 0}
-SMALLEST = {**TINY, "data.way": 2, "data.shot": 1, "data.query": 1, "data.episodes": 1}
 
 
 def classes(dataset):

@@ -4,24 +4,16 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 
 from sact_mm.datasets.transforms import build_pipeline
 from sact_mm.engine import load_config
-from sact_mm.engine.checkpoints import build_model
 from sact_mm.engine.config import LOADERS
 from sact_mm.experiments import jobs
-from tests.datasets.test_prepare import SMALLEST
-from tests.helpers import ROOT, run, sact, tool
+from tests.helpers import ROOT, SMALLEST, build_without_memory, run, sact, tool
 
 CONFIGS = sorted(path.stem for path in (ROOT / "configs").glob("*.py"))
 FOLDERS = {"ucf": "ucf101", "hmdb": "hmdb51", "kinetics": "kinetics100", "ssv2": "ssv2_full", "ssv2small": "ssv2_small"}
-
-
-def build_without_memory(cfg):
-    with torch.device("meta"):
-        return build_model(cfg)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -20,10 +20,8 @@ from sact_mm.experiments import jobs
 from sact_mm.models import Features, FewShotRecognizer
 from sact_mm.models.backbones import FrameEncoder
 from tests.helpers import weights
+from tests.models.small_parts import CONV, MM_VIT, VIT
 
-VIT = {"type": "timm.vit_tiny_patch16_224", "depth": 2, "embed_dim": 12}
-CONV = {"type": "TinyConvNet", "channels": [4, 6], "bn_frames": 8}
-MM_VIT = {"embed_dims": 12, "num_layers": 1, "num_heads": 2, "feedforward_channels": 12}
 EPISODE = {"way": 2, "shot": 2, "query": 2}
 
 

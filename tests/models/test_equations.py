@@ -17,7 +17,7 @@ from sact_mm.models.heads.otam import alignment_cost
 from sact_mm.models.heads.strm import max_pool
 from sact_mm.models.layers import scaled_positions
 from tests import references
-from tests.models.test_heads import CLASSES, DIM, FRAMES, episode, features, make, name_rows, named, perturbed
+from tests.models.small_parts import CLASSES, DIM, FRAMES, episode, features, make, name_rows, named, perturbed
 
 LABELS = torch.tensor([1, 0, 1, 2])
 MATRIX = torch.tensor([[0.1, 0.5, 0.9], [0.6, 0.2, 0.7], [0.8, 0.3, 0.4]], dtype=torch.float64)
@@ -83,7 +83,8 @@ def test_a_head_equals_its_loops(name, options, reference, field):
 )
 def test_a_head_equals_its_loops_over_the_episode(name, options, reference, field):
     head, clips = make(name, **options), features(6, side=2)
-    inputs, names = getattr(clips, field), [name_rows(CLASSES[:3])] * head.uses_names
+    inputs = getattr(clips, field)
+    names = [name_rows(CLASSES[:3])] if head.uses_names else []
     expected = [reference(head, query, classes(inputs), *names) for query in inputs[4:]]
     assert_close(logits(head, clips), torch.tensor(expected, dtype=torch.float64), rtol=1e-6, atol=1e-6)
 

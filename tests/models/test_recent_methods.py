@@ -25,8 +25,8 @@ from sact_mm.models.adapters.d2st import Adapter, D2STAdapter
 from sact_mm.models.backbones import FrameEncoder, TinyConvNet
 from sact_mm.models.names import as_words
 from tests import references
-from tests.helpers import ROOT
-from tests.models.test_heads import perturbed
+from tests.helpers import ROOT, build_without_memory
+from tests.models.small_parts import perturbed
 
 SMALL_CLIP = {"type": "CLIPImageEncoder", "patch_size": 8, "width": 64, "depth": 1, "out_channels": 16}
 SMALL_RESNET = {"type": "timm.resnet10t", "channels": (32, 32, 32, 32)}
@@ -176,7 +176,14 @@ def test_one_changed_line_gives_the_recipe_of_another_benchmark(name, data, epis
     dataset = cfg.train_dataloader.dataset
     assert (dataset.shot, dataset.query, dataset.episodes, cfg.train_cfg.episodes_per_update) == episode
     assert cfg.optim_wrapper.optimizer.weight_decay == pytest.approx(decay) and cfg.test_dataloader.dataset.shot == 5
-    assert [step.type for step in dataset.pipeline] + ["Flip"] * ("Flip" in str(dataset.pipeline)) == steps.split()
+    assert [step.type for step in dataset.pipeline] == steps.removesuffix(" Flip").split()
+    assert ("Flip" in str(dataset.pipeline)) == steps.endswith("Flip")
+
+
+def test_d2st_on_a_resnet_keeps_batch_norm_in_eval_mode_as_its_authors_do():
+    model = build_without_memory(load_config("d2st_r50_ucf_5w5s")).train()
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    assert len(norms) == 53 and not any(norm.training for norm in norms) and model.backbone.adapter.training
 
 
 def test_the_rate_warms_up_and_then_drops_where_the_authors_does():

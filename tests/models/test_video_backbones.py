@@ -18,7 +18,7 @@ from sact_mm.experiments import jobs
 from sact_mm.models import FewShotRecognizer
 from sact_mm.models.backbones import FrameEncoder, TinyConvNet
 from tests.helpers import registered, weights
-from tests.models.test_backbones import CONV, MM_VIT, VIT
+from tests.models.small_parts import CONV, MM_VIT, VIT
 
 ONE_STAGE = {"depth": 18, "num_stages": 1, "out_indices": [0], "dilations": [1]}
 RESNET_3D = {"type": "ResNet3d", "spatial_strides": [1], "temporal_strides": [1], "with_pool2": False, **ONE_STAGE}
