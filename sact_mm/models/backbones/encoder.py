@@ -15,7 +15,7 @@ from torch.nn.modules.dropout import _DropoutNd
 from sact_mm.errors import UserError
 from sact_mm.models.backbones import tuning
 from sact_mm.models.backbones.libraries import build_network, input_layout, run_network
-from sact_mm.models.backbones.weights import load_pretrained, named_source, pop_init_cfg
+from sact_mm.models.backbones.weights import load_pretrained, named_source, own_meta, pop_init_cfg, trained_statistics
 from sact_mm.models.features import Features, join, map_tensors
 from sact_mm.utils.parts import build_part, part_settings
 
@@ -45,7 +45,7 @@ class FrameEncoder(nn.Module):
         adapter: The config of a module that attaches itself to the network by hooks. It always trains.
         lr_mult: The network's learning rate over the head's.
         bn_frames: The most frames in a BatchNorm batch. It shapes the result, so memory never changes it.
-        mean: Pixel mean, 0 to 255. By default that of the network's weights, or else ImageNet's.
+        mean: Pixel mean, 0 to 255. By default that with which ``pretrained`` was trained, or else ImageNet's.
         std: Pixel deviation, likewise.
         options: Passed to the network.
 
@@ -54,6 +54,7 @@ class FrameEncoder(nn.Module):
         out_channels: The width of its features.
         out_frames: Their frames for one clip, which may be fewer than went in.
         has_grid: False if it is known to give no patches.
+        source_meta: Once ``pretrained`` is loaded, its ``meta`` if it is a checkpoint of this project's.
     """
 
     mean: Tensor
@@ -87,7 +88,9 @@ class FrameEncoder(nn.Module):
         self.frozen, self.lr_mult, self.bn_frames, self.added = frozen, lr_mult, bn_frames, added
         self.network: Any = build_network(type, options, image_size, num_frames)
         self.source = named_source(self.network, type, pretrained)
+        self.source_meta: dict[str, Any] | None = None
         self._register_statistics(mean, std)
+        self._unstated_statistics = {name for name, given in (("mean", mean), ("std", std)) if given is None}
         self._resting = self._freeze(frozen, last_blocks, trainable)
         self.layout = input_layout(self.network)
         self.adapter: Any = None
@@ -147,7 +150,12 @@ class FrameEncoder(nn.Module):
     def init_weights(self) -> None:
         """Load the pretrained weights. A checkpoint makes this, and so any download, needless."""
         if self.source is not None:
-            load_pretrained(self.network, self.source, self.prefix, self.added)
+            content = load_pretrained(self.network, self.source, self.prefix, self.added)
+            self.source_meta = own_meta(content)
+            if self._unstated_statistics:
+                for name, values in trained_statistics(content, self.source).items():
+                    if name in self._unstated_statistics:
+                        self.get_buffer(name).copy_(torch.tensor(values))
         elif not hasattr(self.network, "pretrained_cfg"):
             getattr(self.network, "init_weights", lambda: None)()
         getattr(self.adapter, "init_weights", lambda: None)()

@@ -20,6 +20,7 @@ from torch import Tensor, nn
 
 from sact_mm.compat import hub_offline
 from sact_mm.errors import UserError
+from sact_mm.models.backbones.openmmlab import STAND_INS, config_statistics
 from sact_mm.models.backbones.tuning import is_named
 from sact_mm.utils.code import package_of
 
@@ -37,7 +38,8 @@ def read_tensors(path: str | Path) -> dict[str, Any]:
     try:
         if str(path).endswith(".safetensors"):
             return load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(STAND_INS):
+            content = torch.load(path, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, KeyError, IndexError, OSError) as error:
         raise UserError(f"{path} is damaged, or is not a file of plain weights.") from error
     if not isinstance(content, dict):
@@ -174,13 +176,38 @@ def load_whole(
         raise UserError(f"{failure}: {'; '.join(problems)}.")
 
 
-def load_pretrained(network: Any, source: str, prefix: str, added: Sequence[str]) -> None:
-    """Fill a backbone from a path, a URL or a Hugging Face name. Only a classifier may be left over."""
+def load_pretrained(network: Any, source: str, prefix: str, added: Sequence[str]) -> dict[str, Any]:
+    """Fill a backbone from a path, a URL or a Hugging Face name. Only a classifier may be left over.
+
+    Returns:
+        All that the file holds; nothing if the network reads it itself.
+    """
     if package_of(getattr(network, "load_pretrained", None)) not in ("", "timm"):  # timm's reads JAX files.
         network.load_pretrained(source)
-        return
+        return {}
     known = getattr(network, "pretrained_cfg", {})
     filename = known.get("hf_hub_filename") if source == known.get("hf_hub_id") else None
-    state = _for_network(read_weights(source, filename), network, prefix)
+    content = read_weights(source, filename)
     failure = f"The weights {source} do not fit model.backbone (name modules of your own in model.backbone.added)"
-    load_whole(network, state, failure, spare=CLASSIFIERS, added=added)
+    load_whole(network, _for_network(content, network, prefix), failure, spare=CLASSIFIERS, added=added)
+    return content
+
+
+def own_meta(content: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the ``meta`` of a file of weights, if it is a checkpoint of this project's."""
+    meta = content.get("meta")
+    return meta if isinstance(meta, dict) and {"format", "model"} <= meta.keys() else None
+
+
+def trained_statistics(content: dict[str, Any], source: str) -> dict[str, list[float]]:
+    """Return the pixel ``mean`` and ``std`` with which a checkpoint was trained; nothing if it does not say."""
+    if own_meta(content):
+        return {name: content["state_dict"][f"backbone.{name}"].tolist() for name in ("mean", "std")}
+    if not isinstance(content.get("meta"), dict):
+        return {}
+    try:
+        return config_statistics(content["meta"])
+    except (SyntaxError, ValueError) as error:
+        raise UserError(
+            f"The pixel statistics in the config within {source} cannot be read. Set model.backbone.mean and std."
+        ) from error
