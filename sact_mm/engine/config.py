@@ -17,6 +17,8 @@ from sact_mm.utils.files import RESOURCES
 from sact_mm.utils.parts import with_defaults
 
 LOADERS = ("train_dataloader", "val_dataloader", "test_dataloader")
+# Settings that hold a name or a path. MMEngine would read 2024_01 as a number, and drop the spaces of any other.
+TEXT_SETTINGS = ("data_root", "work_dir", "load_from", "pretrained", "checkpoint", "folder", "experiment_name")
 
 
 def find_config(name: str | Path) -> Path:
@@ -32,13 +34,21 @@ def find_config(name: str | Path) -> Path:
 
 
 def parse_options(pairs: Iterable[str]) -> dict[str, Any]:
-    """Parse the ``KEY=VALUE`` pairs of ``--cfg-options`` as MMEngine does."""
-    parsed = Namespace()
-    try:
-        DictAction([], "options")(None, parsed, list(pairs))  # type: ignore[arg-type]
-    except (ValueError, AssertionError) as error:
-        raise UserError(f"--cfg-options takes KEY=VALUE pairs; got {' '.join(pairs)}.") from error
-    return parsed.options
+    """Parse the ``KEY=VALUE`` pairs of ``--cfg-options`` as MMEngine does, but keep a path as it is written."""
+    options = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        text = text.strip("'\"")
+        if equals and key.rpartition(".")[2] in TEXT_SETTINGS and text.lower() not in ("none", "true", "false"):
+            options[key] = text
+            continue
+        parsed = Namespace()
+        try:
+            DictAction([], "options")(None, parsed, [pair])  # type: ignore[arg-type]
+        except (ValueError, AssertionError) as error:
+            raise UserError(f"--cfg-options takes KEY=VALUE pairs; got {pair}.") from error
+        options.update(parsed.options)
+    return options
 
 
 def override(cfg: Config, options: Mapping[str, Any]) -> None:

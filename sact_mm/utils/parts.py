@@ -37,7 +37,10 @@ def check_value(where: str, annotation: Any, value: Any) -> None:
         wanted = dict.fromkeys(fault["msg"].removeprefix("Input should be ") for at, fault in faults if at == place)
         joined = ", or ".join(wanted)
         verb = " must be" if first["msg"].startswith("Input should be ") else ":"
-        raise UserError(f"{place}{verb} {joined}; got {first['input']!r}.") from None
+        message = f"{place}{verb} {joined}; got {first['input']!r}."
+        if type(first["input"]) in (int, float) and "a valid string" in wanted:
+            message += " If that is a name, write it in quotes in the config file, or as a path that starts with ./"
+        raise UserError(message) from None
 
 
 def _place(where: str, value: Any, fault: Any) -> str:
