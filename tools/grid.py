@@ -13,7 +13,9 @@ def main() -> None:
     parser.add_argument("--heads", nargs="+", default=[], help="names in configs/_base_/models, or files like them")
     parser.add_argument("--backbones", nargs="+", default=[], help="names in configs/_base_/backbones, or files")
     parser.add_argument("--modes", nargs="+", default=[], choices=["frozen", "finetuned"])
-    parser.add_argument("--shots", nargs="+", default=[], type=cli.positive, help="trained and tested at each")
+    parser.add_argument(
+        "--shots", nargs="+", default=[], type=cli.positive, help="tested at each, and trained by its recipe"
+    )
     parser.add_argument("--seeds", nargs="+", default=[0], type=cli.seed, help="training seeds (default: 0)")
     parser.add_argument(
         "--rerun-changed",

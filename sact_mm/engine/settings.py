@@ -118,6 +118,9 @@ class RunSettings(TypedDict, total=False):
     runner_type: str
     allow_seen_classes: bool
     vary: list[str]
+    unchecked_paths: list[str]
+    fixed_training_shot: bool
+    training_queries_by_shot: dict[PositiveInt, PositiveInt] | None
 
 
 def check_settings(cfg: Config) -> None:

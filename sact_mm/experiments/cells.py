@@ -90,6 +90,23 @@ def _imports(cfg: Config) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def _set_shot(cfg: Config, shot: int) -> None:
+    """Test at another shot, and train as the method's recipe does for it."""
+    if shot == cfg.test_dataloader.dataset.shot:
+        return
+    training = cfg.train_dataloader.dataset if cfg.get("train_dataloader") else None
+    if training and not cfg.get("fixed_training_shot", training.shot != cfg.test_dataloader.dataset.shot):
+        training.shot = shot
+        if queries := (cfg.get("training_queries_by_shot") or {}).get(shot):
+            # The loss is a sum over the queries, so the weight decay follows their number.
+            if cfg.optim_wrapper.optimizer.get("weight_decay"):
+                cfg.optim_wrapper.optimizer.weight_decay *= queries / training.query
+            training.query = queries
+    for loader in ("val_dataloader", "test_dataloader"):
+        if cfg.get(loader):
+            cfg[loader].dataset.shot = shot
+
+
 def _labels(cfg: Config) -> tuple[str, str]:
     return method_label(cfg.model), backbone_label(cfg.model.backbone)
 
@@ -112,7 +129,9 @@ def plan_cells(
             for key in ("last_blocks", "trainable"):
                 cfg.model.backbone.pop(key, None)
         frozen = mode == "frozen" if mode else cfg.model.backbone.get("frozen", False)
-        override(cfg, {"model.backbone.frozen": frozen, **({"data.shot": shot} if shot else {})})
+        override(cfg, {"model.backbone.frozen": frozen})
+        if shot:
+            _set_shot(cfg, shot)
         before = _labels(cfg)
         override(cfg, parse_options(options))
         names = Path(head).stem or own_head, Path(backbone).stem or rest.partition("_")[0] or "own"

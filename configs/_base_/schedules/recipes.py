@@ -4,10 +4,18 @@
 
 def recipe(method, benchmark, class_weight, start, rate, warm_up, factors, total, **head):
     """Counts are the authors' iterations, each one episode on each of their GPUs."""
-    gpus, shot, query, gain = dict(hyrsm=(4, 5, 3, 1), molo=(4, 1, 6, 1), clipfsar=(4, 1, 5, 1)).get(
-        method, (2, 1, 1, 4)
-    )
-    per_update, gain = (8, 0.5) if (method, benchmark) == ("hyrsm", "hmdb51") else (16, gain)
+    gpus, gain, per_update = 4, 1, 16
+    if method == "d2st":
+        gpus, gain = 2, 4
+    if (method, benchmark) == ("hyrsm", "hmdb51"):
+        gain, per_update = 0.5, 8
+    # HyRSM trains a model for each shot. The others train at one shot, whichever is tested.
+    if method == "hyrsm":
+        shot, query = 5, 3
+        at_other_shots = dict(training_queries_by_shot={1: 7, 5: 3})
+    else:
+        shot, query = 1, dict(molo=6, clipfsar=5, d2st=1)[method]
+        at_other_shots = dict(fixed_training_shot=True)
 
     def updates(iterations):
         return round(iterations * gpus / per_update)
@@ -16,16 +24,17 @@ def recipe(method, benchmark, class_weight, start, rate, warm_up, factors, total
         dict(type="MultiStepLR", by_epoch=False, milestones=[updates(at)], gamma=factors[at] / before)
         for at, before in zip(factors, [1, *factors.values()], strict=False)
     ]
-    colours = [
+    augmentations = [
         dict(type="TorchVisionWrapper", op="RandomGrayscale", p=0.3),
         dict(type="TorchVisionWrapper", op="ColorJitter", brightness=0.5, contrast=0.5, saturation=0.5, hue=0.25),
     ]
-    # SSv2's labels depend on direction, and yours may.
-    flip = [dict(type="Flip", flip_ratio=0.5)] * (benchmark in ("ucf101", "hmdb51", "kinetics100"))
-    augment = [dict(type="QueriesOnly", steps=flip + colours)] * (method != "clipfsar" or benchmark == "kinetics100")
+    if benchmark in ("ucf101", "hmdb51", "kinetics100"):  # SSv2's labels depend on direction, and yours may.
+        augmentations.insert(0, dict(type="Flip", flip_ratio=0.5))
     read = dict(type="ReadWindow" if benchmark == "kinetics100" else "ReadSegments", num_frames=8, short_side=256)
     squash = dict(type="Squash", size=256)
-    training = [dict(read, jitter=True), squash, dict(type="RandomCrop", size=224), *augment]
+    training = [dict(read, jitter=True), squash, dict(type="RandomCrop", size=224)]
+    if method != "clipfsar" or benchmark == "kinetics100":
+        training.append(dict(type="QueriesOnly", steps=augmentations))
     testing = [read, squash, dict(type="CenterCrop", crop_size=224)]
     return dict(
         model=dict(head=dict(head, class_weight=class_weight)),
@@ -43,6 +52,7 @@ def recipe(method, benchmark, class_weight, start, rate, warm_up, factors, total
             dict(type="LinearLR", by_epoch=False, start_factor=start / rate, end=updates(warm_up) + 1),
             *steps,
         ],
+        **at_other_shots,
     )
 
 
