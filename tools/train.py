@@ -23,8 +23,10 @@ def main() -> None:
     from sact_mm.engine import load_config
     from sact_mm.experiments import jobs
 
+    if args.amp:
+        args.cfg_options.append("precision=auto")
     jobs.train(
-        load_config(args.config, args.cfg_options + ["precision=auto"] * args.amp),
+        load_config(args.config, args.cfg_options),
         work_dir=args.work_dir,
         resume=args.resume,
         episodes=args.episodes,

@@ -111,7 +111,8 @@ class PreparedData:
         listing = self.root / f"{split}.txt"
         if not listing.is_file():
             name = self.root.name if self.root.name in DATASETS else "custom"
-            command = f"sact prepare_data {name}{' SOURCE' * (name != 'demo')} --out {shlex.quote(str(self.root))}"
+            arguments = name if name == "demo" else f"{name} SOURCE"
+            command = f"sact prepare_data {arguments} --out {shlex.quote(str(self.root))}"
             raise UserError(
                 f"No prepared data: {listing} does not exist. Run `{command}`, "
                 f"or set SACT_DATA to the folder that holds {self.root.name}/."

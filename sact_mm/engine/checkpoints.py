@@ -10,9 +10,10 @@ from mmaction.registry import MODELS
 from mmengine.config import Config
 
 from sact_mm.engine.config import differences, plain
+from sact_mm.engine.named_files import check_unchanged, digest_named_files
 from sact_mm.errors import UserError
 from sact_mm.models import FewShotRecognizer
-from sact_mm.models.backbones.weights import load_whole, read_tensors
+from sact_mm.models.backbones.weights import load_whole, own_meta, read_tensors
 from sact_mm.utils.files import atomic_path
 from sact_mm.utils.parts import build_part
 
@@ -42,8 +43,8 @@ def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Read a checkpoint of this project's onto the CPU."""
     checkpoint = read_tensors(path)
-    meta = checkpoint.get("meta")
-    if not isinstance(meta, dict) or not {"format", "model"} <= meta.keys():
+    meta = own_meta(checkpoint)
+    if meta is None:
         raise UserError(f"{path} is not a sact_mm checkpoint. A backbone's weights go in model.backbone.pretrained.")
     if meta["format"] != FORMAT:
         raise UserError(f"{path} has format {meta['format']}; this sact_mm reads format {FORMAT}. Upgrade sact_mm.")
@@ -76,10 +77,10 @@ def check_model(
 ) -> None:
     """Refuse a checkpoint of another model, and make the weights that depend on its training classes."""
     if lines := model_differences(checkpoint["meta"]["model"], model, vary):
-        hint = " To test other settings of the head, use --vary." * all(
-            line.startswith("model.head.") for line in lines
-        )
-        raise UserError(f"The checkpoint {path} was trained under another config: {'; '.join(lines)}.{hint}")
+        message = f"The checkpoint {path} was trained under another config: {'; '.join(lines)}."
+        if all(line.startswith("model.head.") for line in lines):
+            message += " To test other settings of the head, use --vary."
+        raise UserError(message)
     if "classes" in checkpoint["meta"]:
         model.set_training_classes(checkpoint["meta"]["classes"])
 
@@ -106,6 +107,7 @@ def load_model(
     if checkpoint is not None:
         stored = read_checkpoint(checkpoint)
         check_model(model, stored, checkpoint)
+        check_unchanged(stored["meta"], digest_named_files(model.settings, cfg.get("unchecked_paths", [])), checkpoint)
         load_state(model, stored["state_dict"], checkpoint)
     elif model.needs_training and not allow_untrained:
         raise UserError(f"The model of {cfg.filename} has weights that must be trained: give a checkpoint.")

@@ -29,29 +29,49 @@ def read_result(path: str | Path) -> Result:
     return {**result, "path": str(path)}
 
 
+def data_folder(config: dict[str, Any], split: str) -> str:
+    """Name the folder from which a plain config reads a split."""
+    return Path(config[f"{split}_dataloader"]["dataset"].get("data_root", "")).name
+
+
+def data_name(kind: str, folder: str) -> str:
+    """Name a benchmark by its kind, and a user's own data by its folder."""
+    return folder if kind == "custom" and folder not in ("", "..") else kind
+
+
 def data_label(result: Result) -> str:
-    """Name a result's data: a benchmark by its name, and a user's own by its folder."""
-    name = result["data"]["name"]
-    folder = Path(result["config"]["test_dataloader"]["dataset"].get("data_root", "")).name
-    return folder if name == "custom" and folder not in ("", "..") else name
+    return data_name(result["data"]["name"], data_folder(result["config"], "test"))
+
+
+def other_data(result: Result) -> list[str]:
+    """Name the data sets that a result's weights were trained on, apart from the one that was tested."""
+    if "other_data" in result:
+        return result["other_data"]
+    # Up to 0.2.0, a result has only its configs to tell.
+    training = (result["checkpoint"] or {}).get("config")
+    if not training:
+        return []
+    folder = data_folder(training, "train")
+    return [] if folder in (data_label(result), data_folder(result["config"], "test")) else [folder]
 
 
 def marks(result: Result) -> list[str]:
     """List what sets a result apart from the plain protocol. It is shown wherever the accuracy is."""
-    seen = result.get("seen_classes") or []
+    seen, other = result.get("seen_classes") or [], other_data(result)
     found = {
         "UNTRAINED weights": result["untrained"],
         "class names": result.get("uses_names"),
         "transductive scoring": result.get("transductive"),
-        f"{len(seen)} test class{'es' * (len(seen) > 1)} SEEN in training": seen,
+        f"{len(seen)} test {'class' if len(seen) == 1 else 'classes'} SEEN in training": seen,
+        f"training on other data ({', '.join(other)})": other,
         f"settings varied at test ({'; '.join(result.get('varied') or [])})": result.get("varied"),
     }
     return [mark for mark, applies in found.items() if applies]
 
 
 def unchecked_classes(result: Result) -> bool:
-    """Whether the test classes may have been training classes, for all that the checkpoint recorded."""
-    return result["checkpoint"] is not None and result.get("seen_classes") is None
+    """Whether the test classes may have been training classes, for all that the weights' checkpoint recorded."""
+    return result["seen_classes"] is None if "seen_classes" in result else result["checkpoint"] is not None
 
 
 def data_caveats(result: Result) -> list[str]:

@@ -106,7 +106,7 @@ def _table(cells: Sequence[Cell], folders: Sequence[Sequence[Path]]) -> str:
             records = [reuse.read_record(Path(run["path"]).parent) for run in group.runs]
             train, test, peak = (np.median([record[key] for record in records]) for key in COSTS)
             costs = [f"{train:.0f}" if cell.trains else "-", f"{test:.1f}", f"{peak:.0f}"]
-            head = group.marked(cell.head + f" ({describe_settings(group.settings, apart)})" * bool(apart))
+            head = group.marked(f"{cell.head} ({describe_settings(group.settings, apart)})" if apart else cell.head)
             figures = [group.accuracy_cell(), group.seeds_cell(), *costs]
             rows.append([cell.backbone, cell.mode, head, str(cell.shot), *figures])
             data.append(data_label(group.first))

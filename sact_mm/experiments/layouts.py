@@ -77,8 +77,11 @@ def _cells(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None
             remarks += filter(None, [costs.doubt])
         for remark in remarks:
             letters.setdefault(remark, ascii_lowercase[len(letters) % 26] * (1 + len(letters) // 26))
-        label = row.method + f", with {', '.join(row.marks)}" * bool(row.marks)
-        label += f" ({', '.join(letters[remark] for remark in remarks)})" * bool(remarks)
+        label = row.method
+        if row.marks:
+            label += f", with {', '.join(row.marks)}"
+        if remarks:
+            label += f" ({', '.join(letters[remark] for remark in remarks)})"
         body.append([label, row.backbone, row.tuning, *cells])
     notes = [f"Accuracy in percent. {INTERVAL_NOTE}"]
     if any(runs.deviation is not None for row in rows for runs in row.cells.values()):
@@ -101,13 +104,10 @@ def _size(runs: Seeds) -> tuple[int, int, int]:
 def _csv(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None) -> str:
     """Give each cell a line of plain numbers, which a spreadsheet can pivot."""
     header = [*map(str.lower, LABELS), "data", "way", "shot", "query", "episodes", "episode_seed", "accuracy", "ci95"]
-    header += [
-        "seeds",
-        "seed_deviation",
-        *["parameters", "clip_flops", "matching_flops"] * bool(count),
-        "marks",
-        "notes",
-    ]
+    header += ["seeds", "seed_deviation"]
+    if count:
+        header += ["parameters", "clip_flops", "matching_flops"]
+    header += ["marks", "notes"]
     lines = []
     for row in rows:
         for column in (column for column in columns if column.digest in row.cells):

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from sact_mm.errors import UserError
-from sact_mm.evaluation.compare import EPISODE_KEYS, Result, data_caveats, data_label, marks, read_result
+from sact_mm.evaluation.compare import EPISODE_KEYS, Result, data_caveats, data_label, marks, other_data, read_result
 from sact_mm.experiments.labels import model_labels
 from sact_mm.experiments.runs import Seeds, group_seeds, training_seed
-from sact_mm.experiments.settings import describe_settings, differing_keys, run_settings, telling_keys
+from sact_mm.experiments.settings import config_settings, describe_settings, differing_keys, run_settings, telling_keys
 
 T = TypeVar("T")
 
@@ -41,10 +41,12 @@ class Row(NamedTuple):
         """Say what could not be checked, and in what the model is not the same along the row."""
         cells = list(self.cells.values())
         found = list(dict.fromkeys(doubt for cell in cells for doubt in cell.doubts()))
-        keys = differing_keys([cell.settings for cell in cells])
-        for key in (key for key in keys if key.startswith("model.") or key in ("code", "backbone_weights")):
-            values = (describe_settings(cell.settings, [key]).partition("=")[2] for cell in cells)
-            found.append(f"{key} differs along the row ({', '.join(values)})")
+        for key in differing_keys([cell.settings for cell in cells]):
+            # Each data set may have files of its own, but one file should have one content.
+            contents = {cell.settings[key] for cell in cells if key.startswith("files.") and key in cell.settings}
+            if key.startswith("model.") or key in ("code", "backbone_weights") or len(contents) > 1:
+                values = (describe_settings(cell.settings, [key]).partition("=")[2] for cell in cells)
+                found.append(f"{key} differs along the row ({', '.join(values)})")
         return found
 
 
@@ -56,7 +58,7 @@ def _gather(items: Iterable[T], key: Callable[[T], Any]) -> list[list[T]]:
 
 
 def _folder_results(folder: Path) -> list[Result]:
-    """Read a folder's result, and the earlier ones of the same weights and code on other data or at other shots."""
+    """Read a folder's result, and the earlier ones of the same weights and code that it does not replace."""
     latest = read_result(folder)
     numbered = {int(path.name.split(".")[1]): path for path in folder.glob("results.*.json") if _is_kept(path)}
     earlier = (read_result(numbered[number]) for number in sorted(numbered, reverse=True))
@@ -64,8 +66,13 @@ def _folder_results(folder: Path) -> list[Result]:
     def weights(result: Result) -> Any:
         return (result["checkpoint"] or {}).get("sha256"), result.get("backbone_weights"), result.get("code")
 
+    def question(result: Result) -> Any:
+        """A test replaces an earlier one only on the same data, at the same shot and under the same model settings."""
+        model = sorted(config_settings(result["config"], ["model"]).items())
+        return data_label(result), result["data"]["split"], _task(result), model
+
     same = [latest, *(result for result in earlier if weights(result) == weights(latest))]
-    return [each[0] for each in _gather(same, lambda one: (data_label(one), one["data"]["split"], *_task(one)))]
+    return [each[0] for each in _gather(same, question)]
 
 
 def _is_kept(path: Path) -> bool:
@@ -81,12 +88,13 @@ def find_results(paths: Sequence[str | Path]) -> list[Result]:
     results = []
     for path in map(Path, paths):
         found = [] if path.is_dir() else [read_result(path)]
-        for folder, inner, files in os.walk(path):
+        for folder, inner, _ in os.walk(path):
             # The search follows no link that could lead back, but a run's folder may itself be a link.
             inner[:] = sorted(name for name in inner if not name.startswith("."))
             links = [Path(folder, name) for name in inner if Path(folder, name).is_symlink()]
-            for each in [Path(folder)] * ("results.json" in files) + links:
-                found += _folder_results(each) if (each / "results.json").is_file() else []
+            for each in [Path(folder), *links]:
+                if (each / "results.json").is_file():
+                    found += _folder_results(each)
         if not found:
             raise UserError(f"There is no results.json in or below {path}. `sact test` writes one.")
         results += found
@@ -106,11 +114,15 @@ def plan_columns(results: Sequence[Result]) -> list[Column]:
             facts = [{**{key: each[key] for key in EPISODE_KEYS}, "clips": each["data"]["digest"]} for each in rivals]
             keys = telling_keys(facts, differing_keys(facts))
             for result, own in zip(rivals, facts, strict=True):
-                data = result["data"]
-                title = data_label(result) + f" {data['split']}" * (data["split"] != "test")
-                task = f"{result['way']}-way " * (len(ways) > 1) + f"{result['shot']}-shot"
-                task += f" ({describe_settings(own, keys)})" * bool(keys)
-                title += " (incomplete)" * (data["complete"] is False)
+                title, task = data_label(result), f"{result['shot']}-shot"
+                if result["data"]["split"] != "test":
+                    title += f" {result['data']['split']}"
+                if result["data"]["complete"] is False:
+                    title += " (incomplete)"
+                if len(ways) > 1:
+                    task = f"{result['way']}-way {task}"
+                if keys:
+                    task += f" ({describe_settings(own, keys)})"
                 note = "; ".join([f"{result['way']}-way, {result['episodes']} episodes", *data_caveats(result)])
                 columns.append(Column(title, task, result["episodes_digest"], note))
     return columns
@@ -135,7 +147,7 @@ def _split_family(family: list[Seeds], order: Sequence[str]) -> list[Row]:
     rows = []
     for variant in _gather(family, lambda group: [group.settings.get(key) for key in shown]):
         variant.sort(key=lambda group: order.index(group.first["episodes_digest"]))
-        label = method + f" ({describe_settings(variant[0].settings, shown, short=True)})" * bool(shown)
+        label = f"{method} ({describe_settings(variant[0].settings, shown, short=True)})" if shown else method
         cells: dict[str, Seeds] = {}
         for group in variant:
             digest = group.first["episodes_digest"]
@@ -151,7 +163,7 @@ def plan_rows(results: Sequence[Result], columns: Sequence[Column]) -> list[Row]
     def labels(group: Seeds) -> Any:
         result = group.first
         flags = [bool(result.get(key)) for key in ("untrained", "uses_names", "transductive", "seen_classes")]
-        return model_labels(result), flags, result.get("varied") or []
+        return model_labels(result), flags, result.get("varied") or [], other_data(result)
 
     order = [column.digest for column in columns]
     rows = [row for family in _gather(group_seeds(results), labels) for row in _split_family(family, order)]

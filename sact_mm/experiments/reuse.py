@@ -1,10 +1,7 @@
 """What a grid's cell was run with, and whether its folder may be used again."""
 
 import json
-import os
-import sys
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,12 +10,12 @@ from mmaction.registry import DATASETS, HOOKS, LOOPS, METRICS, OPTIM_WRAPPERS, O
 from mmengine.config import Config
 
 from sact_mm.datasets.prepared import PreparedData
-from sact_mm.engine.checkpoints import numbered_checkpoints, read_checkpoint
 from sact_mm.engine.config import plain
+from sact_mm.engine.named_files import content_digest, named_paths
 from sact_mm.errors import UserError
 from sact_mm.experiments.settings import TESTING, TRAINING, config_settings, differing_keys
 from sact_mm.models import FewShotRecognizer
-from sact_mm.utils.code import INSTALLED, code_digest, package_of
+from sact_mm.utils.code import code_digest
 from sact_mm.utils.files import file_digest, value_digest, write_json
 
 RECORD = "cell.json"
@@ -33,38 +30,11 @@ class Inputs(NamedTuple):
         settings: The plain config, and under ``clips`` a digest of each split.
         sections: The parts of the config that count.
         contents: A digest of each other thing, by a name for messages.
-        files: The weights, lists and clips.
-        classes: The classes whose code counts.
     """
 
     settings: dict[str, Any]
     sections: tuple[str, ...]
     contents: dict[str, str]
-    files: list[Path]
-    classes: set[type]
-
-
-@cache
-def _digest(path: Path, stamp: tuple[int, ...]) -> str:
-    return file_digest(path)
-
-
-def _content(paths: list[Path]) -> str:
-    """Digest some files. Many cells share their weights, which are read again only once they were touched."""
-    stamps = ((each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in map(Path.stat, paths))
-    return value_digest(sorted(map(_digest, paths, stamps)))
-
-
-def _named_files(settings: Mapping[str, Any]) -> Iterator[tuple[str, list[Path]]]:
-    """Yield each setting that names a file on this machine, or a folder of weights, with its files."""
-    for key, value in settings.items():
-        for text in value if isinstance(value, list) else [value]:
-            if isinstance(text, str) and not key.endswith(".type"):
-                path = os.path.expanduser(text)
-                if os.path.isfile(path):
-                    yield f"{text} ({key})", [Path(path)]
-                elif text and key.endswith("pretrained") and os.path.isdir(path):
-                    yield f"{text} ({key})", [each for each in Path(path).iterdir() if each.is_file()]
 
 
 def _classes(model: FewShotRecognizer, settings: Mapping[str, Any]) -> dict[str, set[type]]:
@@ -77,23 +47,16 @@ def _classes(model: FewShotRecognizer, settings: Mapping[str, Any]) -> dict[str,
     return {**found, "the data set, transforms, optimiser or hooks": own}
 
 
-def _users_code(classes: set[type]) -> list[Path]:
-    """List the imported files that lie with a user's own classes."""
-
-    def file_of(name: str) -> Path:
-        return Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or INSTALLED[0])
-
-    own = {file_of(cls.__module__) for cls in classes if package_of(cls) != "sact_mm" and cls.__module__ in sys.modules}
-    folders = {path.parent for path in own if not str(path).startswith(INSTALLED)}
-    return [path for path in map(file_of, list(sys.modules)) if path.parent in folders] if folders else []
-
-
 def gather_inputs(cfg: Config, model: FewShotRecognizer, trains: bool) -> Inputs:
     """Look at a cell's settings, data, code and weights as they are now."""
-    settings, contents, files = plain(cfg.to_dict()), {}, []
-    sections = (*TESTING, "load_from", *TRAINING * trains)
-    settings["clips"] = {}
-    for loader in ["train_dataloader", "val_dataloader"] * trains + ["test_dataloader"]:
+    settings, unchecked = plain(cfg.to_dict()), cfg.get("unchecked_paths", [])
+    sections: tuple[str, ...] = (*TESTING, "load_from")
+    loaders = ["test_dataloader"]
+    if trains:
+        sections += TRAINING
+        loaders = ["train_dataloader", "val_dataloader", *loaders]
+    settings["clips"], contents = {}, {}
+    for loader in loaders:
         if not cfg.get(loader):
             raise UserError(f"A grid needs {loader}, which {cfg.filename} lacks.")
         data, split = PreparedData(cfg[loader].dataset.data_root), cfg[loader].dataset.split
@@ -101,14 +64,11 @@ def gather_inputs(cfg: Config, model: FewShotRecognizer, trains: bool) -> Inputs
         described = data.describe(split, clips)
         settings["clips"][split] = described["digest"]
         contents[f"the frame store or groups of {split}"] = value_digest([described["frame_store"], data.groups(clips)])
-        files += [data.root / f"{split}.txt", *(Path(clip.path) for clip in clips)]
-    flat = config_settings(settings, sections)
-    for name, paths in _named_files({key: value for key, value in flat.items() if not key.endswith("data_root")}):
-        contents[name] = _content(paths)
-        files += paths
-    classes = _classes(model, flat)
-    contents |= {f"the code of {name}": code_digest(own) for name, own in classes.items()}
-    return Inputs(settings, sections, contents, files, set().union(*classes.values()))
+    for key, name in named_paths({section: settings.get(section) for section in sections}, unchecked):
+        contents[f"{name} ({key})"] = content_digest(name)
+    for name, classes in _classes(model, config_settings(settings, sections)).items():
+        contents[f"the code of {name}"] = code_digest(classes)
+    return Inputs(settings, sections, contents)
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -129,30 +89,23 @@ def write_record(folder: Path, inputs: Inputs, **figures: Any) -> None:
 
 def changes(folder: Path, inputs: Inputs) -> list[str]:
     """Say in what a cell's inputs are no longer those behind the checkpoints or the result in its folder."""
-    record, saved = read_record(folder), list(numbered_checkpoints(folder).values())
-    work = [*folder.glob("*.pth"), *folder.glob("results.json")]
-    if not work:
+    record = read_record(folder)
+    if not any(folder.glob("*.pth")) and not (folder / "results.json").exists():
         return []
-    then = record["settings"] or (read_checkpoint(saved[-1])["meta"]["config"] if saved else None)
-    if then is None:
-        return ["no grid made it"]
+    if "contents" not in record:
+        return ["it does not record its code, weights and data"]
+    then = record["settings"]
     sides = [config_settings(each, inputs.sections) for each in (then, inputs.settings)]
-    # Data may move: its digests stand for it. A resumed run's config names no first weights.
-    idle = (".data_root", *["load_from"] * bool(then.get("resume")))
-    keys = [key for key in differing_keys(sides) if not key.endswith(idle)]
+    # Data may move: its digests stand for it.
+    keys = [key for key in differing_keys(sides) if not key.endswith(".data_root")]
     found = [f"{key} is {sides[0].get(key)!r} there and {sides[1].get(key)!r} here" for key in keys]
     clips = inputs.settings["clips"]
-    found += [f"the {split} clips changed" for split in clips if then.get("clips", clips).get(split) != clips[split]]
-    if "contents" in record:
-        return found or [f"{name} changed" for name in differing_keys([record["contents"], inputs.contents])]
-    # The first format has no digests of code and weights, so the files' ages must tell.
-    began = min(path.stat().st_mtime for path in [*work, *folder.glob("*/vis_data/config.py")])
-    files = [*_users_code(inputs.classes), *inputs.files]
-    return found + [f"{path} is newer than the run" for path in files if path.stat().st_mtime > began][:3]
+    found += [f"the {split} clips changed" for split in clips if then["clips"].get(split) != clips[split]]
+    return found or [f"{name} changed" for name in differing_keys([record["contents"], inputs.contents])]
 
 
 def is_finished(folder: Path) -> bool:
-    """Whether a cell's result is the one that the grid left. One without a digest is tested again."""
+    """Whether a cell's result is the one that the grid left."""
     results = folder / "results.json"
     return results.exists() and read_record(folder).get("results") == file_digest(results)
 

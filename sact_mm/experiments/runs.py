@@ -1,6 +1,5 @@
 """Results gathered by recipe, and their figures over training seeds."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -82,9 +81,8 @@ def _with_training_config(result: Result) -> Result:
 
 def group_seeds(results: Sequence[Result]) -> list[Seeds]:
     """Gather the runs that differ in nothing but their training seed, in the order given."""
-    names = Counter(result["name"] for result in results)
     groups: list[Seeds] = []
-    for result in (_with_training_config(each) if names[each["name"]] > 1 else each for each in results):
+    for result in map(_with_training_config, results):
         settings = run_settings(result)
         for group in groups:
             if group.settings == settings and training_seed(result) not in map(training_seed, group.runs):

@@ -19,10 +19,10 @@ IDLE = (
     *("default_hooks.logger.*", "default_hooks.checkpoint.interval", "default_hooks.checkpoint.max_keep_ckpts"),
 )
 # What seeds of one recipe differ in. Any other key of a result counts as a setting, so a new one is never missed.
-OUTCOMES = (*FIGURES, "per_class", "path", "config", "checkpoint")
+OUTCOMES = (*FIGURES, "per_class", "path", "config", "checkpoint", "precision_check")
 SEEDED = ("path", "sha256", "seed", "episodes", "config", "best")
 # Keys that follow from others, and so explain a difference only where nothing else does.
-DERIVED = ("training.recipe.*", "*code", "*backbone_weights", "*digest", "parameters", "name")
+DERIVED = ("training.recipe.*", "*code", "*backbone_weights", "*digest", "*files.*", "parameters", "name")
 
 
 def matches(key: str, patterns: Iterable[str]) -> bool:
@@ -55,7 +55,8 @@ def run_settings(result: Result) -> Settings:
     """Return everything that made a result, but for its training seed."""
     settings = flatten({key: value for key, value in result.items() if key not in OUTCOMES and value is not False})
     settings.update(config_settings(result["config"], TESTING))
-    settings["precision"] = result["precision"]
+    # A figure that was checked against float32 goes with those that were computed in it.
+    settings["precision"] = "float32" if result.get("precision_check") else result["precision"]
     if checkpoint := result["checkpoint"]:
         training = {key: value for key, value in checkpoint.items() if key not in SEEDED}
         own = checkpoint.get("config") or {}

@@ -4,17 +4,18 @@ import json
 import os
 import shutil
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
-from mmaction.registry import MODELS
+from mmaction.registry import MODELS, TRANSFORMS
 from safetensors.torch import load_file, save_file
 
+from sact_mm.engine import load_config
 from sact_mm.experiments.cells import plan_cells
-from tests.helpers import ROOT, sact, tool, write_frozen_config
+from tests.helpers import ROOT, registered, sact, tool, write_frozen_config
 
 BACKBONES = sorted(path.stem for path in (ROOT / "configs/_base_/backbones").glob("*.py"))
 HEAD = """
@@ -49,7 +50,7 @@ def grid(data, tmp_path, monkeypatch, capsys):
     # Autograd may not survive a fork from a process in which other tests have used it.
     monkeypatch.setattr("sact_mm.experiments.grid.ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
 
-    def run(*args):
+    def run(*args, config=config):
         status = tool("grid", config, "--out", "grid", "--heads", "mine.py", *SHORT, *args)
         return capsys.readouterr().out if status == 0 else status
 
@@ -102,19 +103,57 @@ def test_a_cell_is_not_used_again_after_anything_behind_it_changed(grid, data, t
     assert "Running" in grid("--rerun-changed") and Path("grid/.outdated", f"{CELL.name}.1/best.pth").exists()
 
 
-def test_a_cell_of_the_first_format_keeps_its_training_unless_a_file_is_newer(grid):
+def test_a_cell_is_not_used_again_after_a_folder_that_its_pipeline_reads_was_replaced(grid):
+    class ReadMasks:
+        def __init__(self, folder):
+            self.folder = folder
+
+        def __call__(self, results):
+            return results
+
+    Path("masks/deep").mkdir(parents=True)
+    Path("masks/deep/0.txt").write_text("one")
+    Path("masked.py").write_text(f"""
+_base_ = ["frozen.py"]
+_base_.test_dataloader.dataset.pipeline.append(dict(type={registered(TRANSFORMS, ReadMasks)!r}, folder="masks"))
+""")
+    masked = partial(grid, "--heads", "pn", config="masked.py")
+    assert "Running" in masked() and "Finished already" in masked()
+    Path("masks/deep/0.txt").write_text("two")
+    assert "masks (test_dataloader.dataset.pipeline.2.folder) changed" in masked()
+
+
+def test_a_cell_that_does_not_record_its_code_and_weights_counts_as_changed(grid):
     grid()
     record = json.loads((CELL / "cell.json").read_text())
-    first = json.dumps({key: record[key] for key in ("train_seconds", "test_seconds", "peak_mib", "settings")})
-    best = (CELL / "best.pth").stat().st_mtime_ns
-    for stage in ("finished", "stopped"):
-        (CELL / "cell.json").write_text(first) if stage == "finished" else (CELL / "cell.json").unlink()
-        for name in ("grid_ops.py", "tiny.safetensors"):
-            os.utime(name, (time.time() + 9,) * 2)
-            assert f"{name} is newer than the run" in grid(), stage
-            os.utime(name, (0, 0))
-        assert "Running" in grid() and (CELL / "best.pth").stat().st_mtime_ns == best
-    assert "Finished already" in grid()
+    first = {key: record[key] for key in ("train_seconds", "test_seconds", "peak_mib", "settings")}
+    (CELL / "cell.json").write_text(json.dumps(first))
+    assert "does not record its code, weights and data" in grid()
+    assert tool("table", "grid", "--no-costs") == 0
+    (CELL / "cell.json").unlink()
+    assert "does not record its code, weights and data" in grid()
+    assert "Running" in grid("--rerun-changed") and Path("grid/.outdated", f"{CELL.name}.1/best.pth").exists()
+
+
+def episodes_and_decay(cfg):
+    training = cfg.train_dataloader.dataset
+    shots = cfg.val_dataloader.dataset.shot, cfg.test_dataloader.dataset.shot
+    return (training.shot, training.query, *shots), round(cfg.optim_wrapper.optimizer.get("weight_decay", 0), 9)
+
+
+@pytest.mark.parametrize("method", ["hyrsm_r50_ucf", "sact_r50_ucf"])
+@pytest.mark.parametrize("start", [1, 5])
+def test_a_shot_of_the_grid_gives_the_recipe_that_is_shipped_for_it(method, start):
+    for cell in plan_cells(f"{method}_5w{start}s", [], ["tiny"], [], [1, 5], []):
+        assert episodes_and_decay(cell.cfg) == episodes_and_decay(load_config(f"{method}_5w{cell.shot}s"))
+
+
+@pytest.mark.parametrize(("name", "queries"), [("molo_r50", 6), ("clipfsar_clip", 5), ("d2st_vitbclip", 1)])
+def test_a_method_that_trains_at_one_shot_does_so_at_every_shot_of_the_grid(name, queries):
+    Path("one.py").write_text(f"_base_ = ['sact_mm::{name}_ucf_5w5s.py']\ntest_dataloader = dict(dataset=dict(shot=1))")
+    for config, shot in ((f"{name}_ucf_5w5s", 5), ("one.py", 3)):
+        (cell,) = plan_cells(config, ["pn"], ["tiny"], [], [shot], [])
+        assert episodes_and_decay(cell.cfg)[0] == (1, queries, shot, shot)
 
 
 def test_a_grid_that_cannot_work_is_refused_before_any_cell_runs(grid):

@@ -105,6 +105,11 @@ def test_where_a_run_wrote_and_how_it_loaded_do_not_keep_seeds_apart():
     assert "seeds)" not in compare([write("a"), write("b")])
 
 
+def test_a_seed_whose_bfloat16_was_checked_goes_with_those_in_float32():
+    checked = {"precision": "bfloat16", "precision_check": {"episodes": 2, "error": 0.01, "changed_predictions": 0}}
+    assert "(2 seeds)" in compare([write("a"), write("b", checked, seed=1)])
+
+
 def test_real_runs_are_gathered_by_seed_unless_they_began_elsewhere(cfg, trained):
     runs = {
         "a": {},
@@ -156,6 +161,9 @@ def test_compare_refuses_other_episodes_and_other_clips(cfg, data, tmp_path):
         ("transductive", True, "transductive"),
         ("seen_classes", ["up", "fade"], "2 test classes SEEN in training"),
         ("varied", ["eps was 0"], "varied at test (eps was 0)"),
+        ("other_data", ["hmdb51"], "training on other data (hmdb51)"),
+        # A result of 0.2.0 has only its configs to tell.
+        ("checkpoint.config.train_dataloader.dataset.data_root", "data/hmdb51", "training on other data (hmdb51)"),
     ],
 )
 def test_a_mark_goes_wherever_the_accuracy_does(capsys, key, value, mark):
@@ -196,6 +204,20 @@ def test_the_table_sets_methods_against_data_and_shots(capsys):
     latex = table(capsys, "runs", "--format", "latex")
     assert r"\multicolumn{2}{c}{ucf101}" in latex and r"& 30.0 $\pm$ 0.0 &" in latex
     assert "no label is 'SACT'" in tool("table", "runs", "--rename", "SACT", "x")
+
+
+@pytest.mark.parametrize("varied", [["model.head.cpe is True there and False here"], []])
+def test_a_test_under_other_settings_leaves_the_plain_result_in_the_table(capsys, varied):
+    write("run/results.1.json", scores=[80, 80])
+    write("run/results.json", {"varied": varied, "config.model.head.cpe": False}, [20, 20])
+    assert [row[3] for row in rows(table(capsys, "run", "--no-costs"))[1:]] == ["20.0 ± 0.0", "80.0 ± 0.0"]
+
+
+def test_a_note_names_a_file_that_differs_along_a_row(capsys):
+    first = write("a", {**on("ucf101", 5), "files": {"texts.txt": "one", "ucf_masks": "one"}})
+    second = write("b", {**on("hmdb51", 5), "files": {"texts.txt": "two", "hmdb_masks": "two"}})
+    text = table(capsys, first, second, "--no-costs")
+    assert "files.texts.txt differs along the row (one, two)" in text and "masks" not in text
 
 
 def test_the_table_never_puts_unlike_runs_in_one_cell_row_or_column(capsys):

@@ -12,11 +12,12 @@ from sact_mm.engine import checkpoints
 from sact_mm.engine.config import plain
 from sact_mm.engine.embedding.feature_cache import weights_digest
 from sact_mm.engine.running import provenance
+from sact_mm.engine.running.lineage import Lineage, read_lineage
 from sact_mm.utils.files import file_digest
 
 # What MMEngine's CheckpointHook keeps in the message hub, and needs again after a resume.
 HOOK_NOTES = ("best_", "keep_ckpt_ids", "last_ckpt")
-SUMMARY = ("seed", "episodes", "recipe", "planned_episodes", "config", "origin", "code", "backbone_weights")
+SUMMARY = ("seed", "episodes", "recipe", "planned_episodes", "config", "origin", "code", "backbone_weights", "files")
 
 
 class CheckpointingRunner(Runner):
@@ -73,6 +74,10 @@ class CheckpointingRunner(Runner):
         self.message_hub.update_info_dict(meta.get("hook_notes", {}))
         self.logger.info(f"Resumed {filename} after {meta['episodes']} episodes")
 
+    def loaded_lineage(self) -> Lineage:
+        """Say what the loaded weights were trained on, whether they came as a whole model or as its backbone."""
+        return read_lineage(self.source or self.model.backbone.source_meta)
+
     @cached_property
     def history(self) -> dict[str, Any]:
         """What every checkpoint of this run records. Ask for it first between loading the weights and training."""
@@ -86,7 +91,9 @@ class CheckpointingRunner(Runner):
             # Added weights start at random, so they would tell seeds apart.
             known = backbone.source and not backbone.added
             start = {"origin": None, "backbone_weights": weights_digest(backbone.network) if known else None}
-        trained = {*provenance.class_keys(dataset), *((earlier and provenance.trained_classes(earlier)) or [])}
+        files = provenance.run_files(self, training=True)  # type: ignore[arg-type]
+        if self._resume:  # A resumed run no longer reads its first weights.
+            files = {**earlier.get("files", {}), **files}
         code = provenance.run_code(self, dataset)  # type: ignore[arg-type]
         if self._resume and (before := earlier.get("code")):  # The code may have been edited on the way.
             code = before if before.endswith(code) else f"{before}+{code}"
@@ -94,7 +101,8 @@ class CheckpointingRunner(Runner):
             **start,
             "code": code,
             "classes": dataset.class_names,
-            "trained_on": sorted(trained),
+            **self.loaded_lineage().after_training_on(dataset)._asdict(),
+            "files": files,
             "model": checkpoints.model_settings(self.model),
             "recipe": provenance.recipe(self),  # type: ignore[arg-type]
             "planned_episodes": len(dataset),

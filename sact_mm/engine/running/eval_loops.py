@@ -14,7 +14,10 @@ from torch import Tensor
 
 import sact_mm.evaluation.metric  # noqa: F401
 from sact_mm.engine.embedding.filling import fill_banks
+from sact_mm.engine.named_files import check_unchanged
 from sact_mm.engine.running import matching, provenance, work_dir
+from sact_mm.engine.running.lineage import read_lineage
+from sact_mm.engine.running.precision import PrecisionCheck, compare_logits, episodes_to_check
 from sact_mm.engine.running.results import describe_test
 from sact_mm.errors import UserError
 from sact_mm.evaluation.outcomes import Outcomes
@@ -36,10 +39,13 @@ class EpisodicValLoop(BaseLoop):
         outcomes: The episodes and predictions of the last run.
         seconds: What ``embedding`` and ``matching`` took.
         logits: Its scores, ``(episode, query, way)``, with the queries class by class.
+        precision: That in which they were computed.
+        precision_check: How bfloat16 compared with float32, if that was checked.
     """
 
     mode = "val"
     runner: "FewShotRunner"
+    precision_check: PrecisionCheck | None = None
 
     def __init__(self, runner: "FewShotRunner", dataloader: dict[str, Any], evaluator: Any) -> None:
         super().__init__(runner, runner.episode_loader(dataloader, f"{self.mode}_dataloader"))
@@ -104,7 +110,7 @@ class EpisodicValLoop(BaseLoop):
             classes[index], support[index], query[index], _ = dataset.episode(index)
         orders = matching.query_orders(count, query[0].size, dataset.seed)
         shuffled = np.take_along_axis(query.reshape(count, -1), orders, axis=1)
-        logits = self._logits(np.concatenate([support.reshape(count, -1), shuffled], axis=1), classes).cpu().numpy()
+        logits = self._checked_logits(np.concatenate([support.reshape(count, -1), shuffled], axis=1), classes)
         if not np.isfinite(logits).all():
             raise UserError(
                 f"The model's scores on the {dataset.split} split are not finite, so its weights have diverged. "
@@ -112,6 +118,24 @@ class EpisodicValLoop(BaseLoop):
             )
         self.logits = np.take_along_axis(logits, orders.argsort(1)[..., None], axis=1)
         self.outcomes = Outcomes(classes, support, query, self.logits.argmax(-1).reshape(query.shape))
+
+    def _checked_logits(self, clips: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Score the episodes. If the first ones show that bfloat16 spoils the scores, do so again in float32."""
+        runner = self.runner
+        logits, self.precision = self._logits(clips, classes).cpu().numpy(), runner.precision
+        if not runner.checks_precision:
+            return logits
+        first, seconds = slice(episodes_to_check(clips.shape[1])), self.seconds
+        with runner.in_float32():
+            runner.logger.info("Checking the first episodes in float32.")
+            exact = self._logits(clips[first], classes[first]).cpu().numpy()
+            self.precision_check = compare_logits(logits[first], exact)
+            if self.precision_check.agrees and np.isfinite(logits).all():
+                self.seconds = seconds
+                return logits
+            runner.logger.info("bfloat16 changes this model's scores, so all episodes are scored in float32.")
+            self.precision = "float32"
+            return self._logits(clips, classes).cpu().numpy()
 
     def _logits(self, clips: np.ndarray, classes: np.ndarray) -> Tensor:
         runner, model, start = self.runner, self.runner.model, time.perf_counter()
@@ -168,12 +192,21 @@ class EpisodicTestLoop(EpisodicValLoop):
     def run(self) -> dict[str, float]:
         runner, folder = self.runner, Path(self.runner.work_dir)
         check_writable(folder / work_dir.RESULTS)
-        meta = runner.history if runner.training else runner.source
-        seen = provenance.seen_classes(meta, self.dataset, runner.cfg.get("allow_seen_classes", False))
+        lineage = read_lineage(runner.history) if runner.training else runner.loaded_lineage()
+        files = provenance.run_files(runner, training=False)
+        inputs = {
+            "seen_classes": lineage.seen_classes(self.dataset, runner.cfg.get("allow_seen_classes", False)),
+            "other_data": lineage.other_data(self.dataset),
+            "files": files,
+        }
+        if runner.training:
+            check_unchanged(runner.history, files, "the model")
+        elif runner.source and runner.loaded:
+            check_unchanged(runner.source, files, runner.loaded["path"])
         self.dataset.groups  # noqa: B018  A fault in groups.txt is found before the work.
         metrics = super().run()
         if is_main_process():
-            self.results = describe_test(runner, self.dataset, self.outcomes, seen)
+            self.results = describe_test(self, inputs)
             costs = {f"{step}_time": seconds for step, seconds in self.seconds.items()}
             if runner.model.device.type == "cuda":
                 costs["memory"] = torch.cuda.max_memory_allocated() >> 20

@@ -127,7 +127,7 @@ def check_predicts_alone(
     alike = clips.copy()
     alike[dataset.way * dataset.shot :] = clips[-1]
     among, alone = model_logits(runner, dataset, np.stack([clips, alike]), np.stack([classes, classes]))
-    rough = 30 * among.abs().max() * (runner.precision == "bfloat16")
+    rough = 30 * among.abs().max() if runner.precision == "bfloat16" else 0.0
     if _differ(among[-1].expand_as(alone), alone, among.std(1).mean() + rough):
         raise _transductive(runner.model)
 

@@ -1,14 +1,10 @@
-"""What a checkpoint records of its run, and the rules for resuming and testing it."""
+"""What a checkpoint records of its run, and the rules for resuming it."""
 
-import re
-import unicodedata
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sact_mm.datasets.episodic import EpisodicDataset
-from sact_mm.datasets.prepared import PreparedData
 from sact_mm.engine.config import differences, plain
+from sact_mm.engine.named_files import check_unchanged, digest_named_files
 from sact_mm.engine.running.optimising import wrapper_settings
 from sact_mm.errors import UserError
 from sact_mm.utils.code import code_digest
@@ -16,12 +12,25 @@ from sact_mm.utils.code import code_digest
 if TYPE_CHECKING:
     from sact_mm.engine.running.runner import FewShotRunner
 
-Meta = dict[str, Any]
-
 
 def run_code(runner: "FewShotRunner", dataset: EpisodicDataset) -> str:
     """Digest the code of the model and of a data set's transforms."""
     return code_digest([*runner.model.modules(), *dataset.pipeline.transforms])
+
+
+def run_files(runner: "FewShotRunner", *, training: bool) -> dict[str, str]:
+    """Digest the files and folders that a training, or a test, reads by the word of its settings."""
+    cfg = runner.cfg
+    settings = {"model": runner.model.settings, "custom_hooks": cfg.get("custom_hooks")}
+    if runner._load_from is None:  # A checkpoint takes the place of the backbone's first weights.
+        settings["pretrained"] = runner.model.backbone.source
+    if training:
+        # On cached features, the training pipeline is not the config's.
+        settings["train"] = {**cfg.train_dataloader.dataset, "pipeline": runner.train_loop.dataset.pipeline_config}
+        settings["val"] = cfg.get("val_dataloader")
+    else:
+        settings["test"] = cfg.test_dataloader
+    return digest_named_files(settings, cfg.get("unchecked_paths", []))
 
 
 def _episodes(dataset: EpisodicDataset) -> dict[str, Any]:
@@ -74,43 +83,4 @@ def check_resumable(runner: "FewShotRunner", checkpoint: dict[str, Any], path: s
             f"{path} cannot be resumed under other settings: {'; '.join(lines)}. To start a new run "
             "from its weights, set load_from in --cfg-options and choose another --work-dir."
         )
-
-
-def _class_key(data: PreparedData, name: str) -> str:
-    """Spell a class so that copies of a data set agree. A bare label means something only in its own folder."""
-    if data.names is None:
-        return f"{data.root.resolve()}:{name}"
-    return re.sub(r"[\s_\[\]-]", "", unicodedata.normalize("NFC", name).casefold())
-
-
-def class_keys(dataset: EpisodicDataset) -> list[str]:
-    return [_class_key(dataset.data, name) for name in dataset.class_names]
-
-
-def trained_classes(meta: Meta) -> list[str] | None:
-    """Return the keys of all classes that a checkpoint was trained on, or None if they cannot be told."""
-    if "trained_on" in meta:
-        return meta["trained_on"]
-    # The first checkpoints hold only a digest of the training clips, whose lists may still be there.
-    with suppress(UserError, KeyError, TypeError):
-        settings = meta["config"]["train_dataloader"]["dataset"]
-        data = PreparedData(Path(settings["data_root"]))
-        clips = data.clips(settings["split"])
-        if data.ids_digest(clips) == meta["recipe"]["training_clips"]:
-            return sorted({_class_key(data, data.class_name(clip.label)) for clip in clips})
-    return None
-
-
-def seen_classes(meta: Meta | None, dataset: EpisodicDataset, allowed: bool) -> list[str] | None:
-    """Name a split's classes that the weights were trained on, and refuse them unless they are allowed."""
-    trained = [] if meta is None else trained_classes(meta)
-    if trained is None:
-        return None
-    seen = [name for name, key in zip(dataset.class_names, class_keys(dataset), strict=True) if key in set(trained)]
-    if seen and not allowed:
-        raise UserError(
-            f"The weights were trained on {len(seen)} of the {len(dataset.class_names)} classes of the {dataset.split} "
-            f"split of {dataset.data.root}, such as {seen[0]!r}, so this would be no few-shot test. To run it all "
-            "the same, pass --allow-seen-classes (in a config, allow_seen_classes=True); the results will say so."
-        )
-    return seen
+    check_unchanged(meta, run_files(runner, training=True), path)

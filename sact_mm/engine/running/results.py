@@ -5,23 +5,25 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from sact_mm import __version__
-from sact_mm.datasets.episodic import EpisodicDataset
 from sact_mm.engine.checkpoints import model_differences
 from sact_mm.engine.config import config_name, plain
 from sact_mm.engine.embedding.feature_cache import weights_digest
 from sact_mm.engine.running.provenance import run_code
 from sact_mm.evaluation.compare import FORMAT
-from sact_mm.evaluation.outcomes import Outcomes, mean_and_ci95
+from sact_mm.evaluation.outcomes import mean_and_ci95
 from sact_mm.utils.files import value_digest
 
 if TYPE_CHECKING:
-    from sact_mm.engine.running.runner import FewShotRunner
+    from sact_mm.engine.running.eval_loops import EpisodicTestLoop
 
 
-def describe_test(
-    runner: "FewShotRunner", dataset: EpisodicDataset, outcomes: Outcomes, seen: list[str] | None
-) -> dict[str, Any]:
-    """Gather a test's figures, and all that made them."""
+def describe_test(loop: "EpisodicTestLoop", inputs: dict[str, Any]) -> dict[str, Any]:
+    """Gather a test's figures, and all that made them.
+
+    Args:
+        inputs: What was found out before the test about the weights' training and the files that settings name.
+    """
+    runner, dataset, outcomes = loop.runner, loop.dataset, loop.outcomes
     model, data = runner.model, dataset.description
     accuracy, ci95 = mean_and_ci95(outcomes.per_episode)
     fresh = runner.loaded is None and not runner.training
@@ -42,12 +44,13 @@ def describe_test(
         "untrained": fresh and model.needs_training,
         "uses_names": model.head.uses_names,
         "transductive": model.head.transductive,
-        "seen_classes": seen,
+        **inputs,
         "varied": model_differences(runner.source["model"], model) if runner.source else [],
         "code": run_code(runner, dataset),
         "backbone_weights": weights_digest(model.backbone.network) if fresh and model.backbone.source else None,
         "parameters": sum(weight.numel() for weight in model.parameters()),
-        "precision": runner.precision,
+        "precision": loop.precision,
+        "precision_check": None if loop.precision_check is None else loop.precision_check._asdict(),
         "device": model.device.type,
         "versions": {"sact_mm": __version__, "torch": str(torch.__version__)},
         "per_class": outcomes.per_class(dataset.class_names),

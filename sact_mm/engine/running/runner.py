@@ -3,8 +3,8 @@
 import logging
 import os
 from collections import Counter
-from contextlib import AbstractContextManager
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,7 @@ class FewShotRunner(CheckpointingRunner):
         self._console.setLevel(self._console_level)
         device = self.model.device
         self.precision = devices.choose_precision(optimising.precision_setting(cfg), device)
+        self._feature_caches: dict[str, FeatureCache | None] = {}
         devices.enforce_limit(device, cfg.get("memory_limit_gib"))
         self.logger.info(
             f"sact_mm {__version__}: {self.world_size} x {device.type}, {self.precision}, in {self.work_dir}"
@@ -59,17 +60,35 @@ class FewShotRunner(CheckpointingRunner):
     def autocast(self) -> AbstractContextManager[object]:
         return devices.autocast(self.model.device, self.precision)
 
+    @property
+    def checks_precision(self) -> bool:
+        """Whether bfloat16 is in use only because the hardware has it, so that it must not decide a figure."""
+        return self.precision == "bfloat16" and optimising.precision_setting(self.cfg) == "auto"
+
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        """Compute in float32 within a block."""
+        cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+        before = self.precision, cudnn.allow_tf32, matmul.allow_tf32
+        self.precision = devices.choose_precision("float32", self.model.device)
+        try:
+            yield
+        finally:
+            self.precision, cudnn.allow_tf32, matmul.allow_tf32 = before
+
     def memory_capacity(self) -> int:
         return devices.memory_capacity(self.model.device, self.cfg.get("memory_limit_gib"))
 
     def episode_loader(self, config: dict[str, Any], where: str) -> EpisodeLoader:
         return EpisodeLoader(config, where, self.cfg.get("env_cfg", {}).get("mp_cfg", {}).get("mp_start_method"))
 
-    @cached_property
+    @property
     def feature_cache(self) -> FeatureCache | None:
         """The cache of a backbone in which nothing trains. Ask for it only once the weights are loaded."""
         backbone = self.model.backbone
-        return open_cache(self.cfg.get("feature_cache"), backbone, self.precision) if backbone.fixed else None
+        if backbone.fixed and self.precision not in self._feature_caches:
+            self._feature_caches[self.precision] = open_cache(self.cfg.get("feature_cache"), backbone, self.precision)
+        return self._feature_caches.get(self.precision)
 
     # Setting up
 
