@@ -224,6 +224,7 @@ def test_training_classes_are_tested_only_on_request_and_then_marked(config, tra
     assert json.loads(Path("results.json").read_text())["seen_classes"] == ["right", "left", "down"]
     # The first checkpoints name no classes, but their training lists may still be there.
     checkpoint = torch.load(trained / "best.pth", weights_only=True)
-    del checkpoint["meta"]["classes"], checkpoint["meta"]["trained_on"]
+    for key in ("classes", "trained_on", "classes_unknown", "training_data"):
+        del checkpoint["meta"][key]
     torch.save(checkpoint, "first.pth")
     assert "such as 'right'" in tool("test", config, "first.pth", *command[3:])
