@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sact_mm.classify.examples.example import Example
-from sact_mm.classify.examples.grouping import Grouping
+
+if TYPE_CHECKING:  # Grouping needs SciPy, which an exported classifier runs without.
+    from sact_mm.classify.examples.grouping import Grouping
 
 # A clip that scores its own class this many times lower than another looks misfiled, and not merely hard.
 MISFILED_RATIO = 4
@@ -52,7 +54,7 @@ def check_examples(
     examples: Sequence[Example],
     classes: Sequence[str],
     scores: np.ndarray,
-    grouping: Grouping,
+    grouping: "Grouping",
     unfiled: str,
     background: Collection[str] = (),
 ) -> dict[str, Any]:
