@@ -17,11 +17,17 @@ from sact_mm.models.features import Embedding, count_clips, join, take, tensors_
 from sact_mm.models.heads.base import Likeness
 from sact_mm.models.heads.ops import class_means, full_precision
 
+# Clips are scored this many at a time, since some heads hold a prototype for each clip and class.
 QUERY_CHUNK = 64
 # For a head that names no cues: the cosine distance between whole embeddings that is always tolerated.
 TOLERATED = 0.1
-# With no example to leave out, the bar is this much of the square of what an example itself scores.
+# With no example to leave out, the bar is this much of the square of what an example itself scores. It is low,
+# because known clips of hard sets score no more than absent actions of easy ones, and one example cannot show which
+# kind a set is.
 UNCHECKED_BAR = 0.15
+# With no example to leave out, this share of the score is spread evenly. On real clips with some actions absent, about
+# one in ten of the most confident answers was then wrong.
+UNCHECKED_DOUBT = 0.1
 # Unrelated footage can just pass the bar on its score and that on its look. Their mean level must reach this.
 BOTH_BARS = 1.15
 
@@ -36,12 +42,14 @@ class Settings:
         likeness_bars: For the cosine with the nearest class's mean, in each of ``aspects``.
         merged: The background classes that are fitted as one class, if there are several. They all mean that
             nothing happens, so telling them apart must not decide the cues' weights or the scale.
+        doubt: The share of the score that is spread evenly over the classes.
     """
 
     scale: float = 1.0
     score_bar: Bar | None = None
     likeness_bars: list[Bar | None] = field(default_factory=list)
     merged: list[int] = field(default_factory=list)
+    doubt: float = 0.0
 
 
 class Support(NamedTuple):
@@ -133,7 +141,8 @@ class Classifier:
         familiarity = torch.stack(levels).amin(0).clamp_min(0) if levels else torch.ones_like(top)
         if logits.shape[1] == 1:  # With no rival, the score says how familiar the clip is.
             return torch.sigmoid(4 * (familiarity[:, None] - 1)), familiarity
-        return self.unmerge((self.settings.scale * logits).softmax(1), embeddings), familiarity
+        scores, doubt = (self.settings.scale * logits).softmax(1), self.settings.doubt
+        return self.unmerge((1 - doubt) * scores + doubt / logits.shape[1], embeddings), familiarity
 
     def nearest_merged(self, embeddings: Embedding) -> Tensor:
         """Return the merged class that each clip is most like."""
@@ -186,7 +195,8 @@ def _unchecked(classifier: Classifier, support: Support) -> Settings:
     logits, cosines = map(finite, classifier.measure(support.embeddings))
     settings = Settings()
     if head.usual_scale and way > 1:
-        settings = Settings(head.usual_scale, Bar(0.0, UNCHECKED_BAR * float(np.median(logits.max(1))) ** 2 + 1e-6))
+        least = UNCHECKED_BAR * float(np.median(logits.max(1))) ** 2 + 1e-6
+        settings = Settings(head.usual_scale, Bar(0.0, least), doubt=UNCHECKED_DOUBT)
     elif way > 1:  # An example itself then scores about 2/3.
         settings = Settings(calibration.fit_scale(logits, support.labels, 1 / 3))
     # Clips of one class are at least as alike as clips of different classes.
@@ -240,4 +250,5 @@ def stored_settings(description: dict[str, Any]) -> Settings:
     bars = [
         bar and Bar(*map(float, bar)) for bar in [description.get("score_bar"), *description.get("likeness_bars", [])]
     ]
-    return Settings(float(description["scale"]), bars[0], bars[1:], list(map(int, description.get("merged", []))))
+    merged = [int(label) for label in description.get("merged", [])]
+    return Settings(float(description["scale"]), bars[0], bars[1:], merged, float(description.get("doubt", 0)))

@@ -9,9 +9,12 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from mmaction.registry import MODELS
+from scipy.fft import dct
 
 from sact_mm.classify.clips import calibration, fitting
-from sact_mm.models import CueRidgeHead
+from sact_mm.engine import load_config
+from sact_mm.models import CueRidgeHead, Features
 from sact_mm.models.features import take, tensors_of
 from sact_mm.models.heads import cues
 
@@ -29,10 +32,11 @@ def embeddings(noise=0.7, **causes):
     return {name: cue(cause) for name, cause in causes.items()}
 
 
+@pytest.mark.parametrize("second", ["flow", "arc"])
 @pytest.mark.parametrize("groups", [range(9), [0, 0, 1, 1, 2, 2, 3, 4, 4]])
-def test_cue_ridge_equals_refitting_without_each_group(groups):
+def test_cue_ridge_equals_refitting_without_each_group(groups, second):
     labels, groups = torch.tensor([0, 1, 0, 1, 0, 1, 1, 2, 2]), torch.tensor(list(groups))
-    clips = embeddings(look=torch.arange(12) % 3, flow=[*labels, 0, 1, 2])
+    clips = embeddings(look=torch.arange(12) % 3, **{second: [*labels, 0, 1, 2]})
     support, query = take(clips, slice(9)), take(clips, slice(9, None))
     targets = F.one_hot(labels).double() - F.one_hot(labels).double().mean(0)
 
@@ -47,13 +51,14 @@ def test_cue_ridge_equals_refitting_without_each_group(groups):
         x = inputs(support)[train]
         return inputs(clips) @ torch.linalg.solve(x.T @ x + 0.1 * torch.eye(129, dtype=x.dtype), x.T @ targets[train])
 
-    mixes = torch.from_numpy(cues._mixes(("look", "flow")))
+    mixes, log_odds = map(torch.from_numpy, cues._mixes(("look", second)))
     checked = [at for at in range(9) if (labels[groups != groups[at]] == labels[at]).any()]
     errors = [
         sum((regress(mix, groups != groups[at], support)[at] - targets[at]).square().sum() for at in checked)
         for mix in mixes
     ]
-    mix = (-len(checked) / 2 * torch.stack(errors).log()).softmax(0) @ mixes
+    shares = log_odds.exp() ** (len(checked) / cues.FULL_ODDS_FROM) * torch.stack(errors) ** (-len(checked) / 2)
+    mix = shares @ mixes / shares.sum()
     torch.testing.assert_close(
         HEAD.match(query, {**support, "groups": groups}, labels), regress(mix, slice(None), query)
     )
@@ -64,6 +69,42 @@ def test_a_scene_that_only_its_own_recording_shares_gets_little_weight():
     clips = {**embeddings(0.2, look=recordings), **embeddings(1.5, flow=50 + labels)}
     centred = {name: F.normalize(cue - cue.mean(0), dim=1) for name, cue in clips.items()}
     assert HEAD.weigh(centred, labels, recordings)[0] < 0.35 < 0.65 < HEAD.weigh(centred, labels, None)[0]
+
+
+@pytest.mark.parametrize("frames", [1, 2, 5, 8])
+def test_the_cues_of_change_equal_scipys_cosine_transform_and_deviation(frames):
+    pooled = torch.randn(3, frames, 32, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    # With one patch in a frame, that patch is the subject.
+    found = CueRidgeHead(32, frames, over_time=True).embed(Features(pooled[:, :, None, None], pooled))
+    coefficients = np.pad(dct(pooled.numpy(), axis=1), [(0, 0), (0, 2), (0, 0)])[:, 1:3]
+    arc = F.normalize(torch.from_numpy(coefficients).flatten(1), dim=1)
+    assert set(found) == {"look", "subject", "spread", "arc", "subject_arc"}
+    torch.testing.assert_close(found["arc"], arc)
+    torch.testing.assert_close(found["subject_arc"], arc)
+    torch.testing.assert_close(found["spread"], F.normalize(pooled.std(1, correction=0), dim=1))
+
+
+def test_the_shipped_head_tells_apart_actions_that_end_as_they_start_in_scenes_that_say_nothing():
+    generator, labels = torch.Generator().manual_seed(0), torch.arange(140) % 4
+    poses, scenes = torch.randn(4, 1, 32, generator=generator), 3 * torch.randn(140, 1, 32, generator=generator)
+    there_and_back = torch.tensor([0, 0.3, 0.7, 1, 1, 0.7, 0.3, 0])[:, None]
+    pooled = scenes + there_and_back * poses[labels] + 0.3 * torch.randn(140, 8, 32, generator=generator)
+
+    def accuracy(head):
+        clips = head.embed(Features(pooled[:, :, None, None], pooled))
+        logits = head.match(take(clips, slice(20, None)), take(clips, slice(20)), labels[:20])
+        return (logits.argmax(1) == labels[20:]).double().mean()
+
+    shipped = load_config("cues_dinov2s_custom_5w5s").model.head
+    assert accuracy(HEAD) < 0.5 and accuracy(MODELS.build({**shipped, "in_channels": 32, "num_frames": 8})) > 0.95
+
+
+def test_clear_evidence_overrules_the_odds_of_the_cues_of_change():
+    labels = torch.arange(24) % 4
+    clips = embeddings(flow=labels, look=50 + torch.arange(24), arc=75 + torch.arange(24))
+    centred = {name: F.normalize(cue - cue.mean(0), dim=1) for name, cue in clips.items()}
+    flow, _, arc = HEAD.weigh(centred, labels, None)
+    assert flow > 0.8 and arc < 0.1
 
 
 def test_names_help_if_they_mean_something_and_else_do_no_harm():
@@ -104,6 +145,15 @@ def test_a_clip_that_only_just_passes_on_both_score_and_look_is_unknown(logit, l
     classifier.settings = fitting.Settings(1.0, calibration.Bar(0, 0.2), [calibration.Bar(0.2, 0.4)])
     classifier.measure = lambda _: (torch.tensor([[logit, 0]]), torch.tensor([[[look], [0]]]))
     assert bool(classifier(None)[1] >= 1) == known
+
+
+@pytest.mark.parametrize("way", [2, 6])
+def test_with_one_example_a_class_no_score_is_certain_and_the_order_of_classes_stays(way):
+    classifier, clips, labels = fitted(1, way)
+    scores = classifier(clips)[0]
+    assert 0.85 < scores.max() <= 0.95 and (scores.argmax(1).numpy() == labels)[labels < way].all()
+    torch.testing.assert_close(scores.sum(1), torch.ones(len(labels)))
+    assert fitting.stored_settings(asdict(classifier.settings)) == classifier.settings
 
 
 def test_scores_are_as_high_as_the_accuracy_and_the_state_does_not_grow():
