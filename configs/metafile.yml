@@ -29,6 +29,8 @@ Collections:
     Paper: {Title: "CLIP-guided Prototype Modulating for Few-shot Action Recognition", URL: "https://arxiv.org/abs/2303.02982"}
   - Name: D2ST-Adapter
     README: configs/README.md
+  - Name: TEAM
+    README: configs/README.md
 Models:
   - {Name: bimhm_r50_ucf_5w5s, Config: configs/bimhm_r50_ucf_5w5s.py, In Collection: Bi-MHM, Modality: RGB, Results: []}
   - {Name: clipfsar_clip_ssv2_5w5s, Config: configs/clipfsar_clip_ssv2_5w5s.py, In Collection: CLIP-FSAR, Modality: RGB, Results: []}
@@ -77,4 +79,6 @@ Models:
   - {Name: sact_vitb_ssv2small_5w5s, Config: configs/sact_vitb_ssv2small_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
   - {Name: sact_vitb_ucf_5w5s, Config: configs/sact_vitb_ucf_5w5s.py, In Collection: SA-CT, Modality: RGB, Results: []}
   - {Name: strm_r50_ucf_5w5s, Config: configs/strm_r50_ucf_5w5s.py, In Collection: STRM, Modality: RGB, Results: []}
+  - {Name: team_r50_ucf_5w5s, Config: configs/team_r50_ucf_5w5s.py, In Collection: TEAM, Modality: RGB, Results: []}
+  - {Name: team_vitb_ucf_5w5s, Config: configs/team_vitb_ucf_5w5s.py, In Collection: TEAM, Modality: RGB, Results: []}
   - {Name: trx_r50_ucf_5w5s, Config: configs/trx_r50_ucf_5w5s.py, In Collection: TRX, Modality: RGB, Results: []}

@@ -318,3 +318,26 @@ def adapter(part, tokens, side, heads, for_vit):
     y[:, -side * side :] += convolve(part.position, y[:, -side * side :].unflatten(1, (side, side))).flatten(1, 2)
     z = y + (deformable(part.spatial, y, side, heads) + deformable(part.temporal, y, side, heads)) / 2
     return tokens + activation(each_row(linear, part.up, gelu(z).flatten(0, 1))).view_as(tokens)
+
+
+def team_gathered(head, clip):
+    z = each_row(layer_norm, head.norm, with_positions(clip))
+    return torch.stack([(z @ layer_norm(head.norm, u) / math.sqrt(len(u) / 8)).softmax(0) @ z for u in head.patterns])
+
+
+def team(head, query, classes):
+    def tokens(change):
+        return torch.stack([(x + mlp(head.feed, x)).clamp_min(0) for x in head.patterns + change])
+
+    def apart(sign, own, other):
+        cosines = torch.stack([cos(x, y, 0) for x, y in zip(tokens(sign * own), tokens(sign * other), strict=True)])
+        return tokens(sign * (own + cosines[:, None] * (own - other)))
+
+    def distance(one, other):
+        return sum(1 - cos(x, y, 0) for x, y in zip(one, other, strict=True))
+
+    a, labels = [team_gathered(head, mean(clips)) for clips in classes], range(len(classes))
+    q = {sign: tokens(sign * team_gathered(head, query)) for sign in (1, -1)}
+    s = {sign: [mean([apart(sign, a[c], a[o]) for o in labels if o != c]) for c in labels] for sign in (1, -1)}
+    negative = [mean([max(distance(s[i][o], q[-i]) for o in labels if o != c) for i in (1, -1)]) for c in labels]
+    return [-distance(s[1][c], q[1]) - negative[c] for c in labels]

@@ -102,6 +102,10 @@ def _set_shot(cfg: Config, shot: int) -> None:
             if cfg.optim_wrapper.optimizer.get("weight_decay"):
                 cfg.optim_wrapper.optimizer.weight_decay *= queries / training.query
             training.query = queries
+    own = cfg.get("head_by_shot") or {}
+    # Another method's head, from --heads, does not have these options.
+    if shot in own and own[shot].keys() <= cfg.model.head.keys():
+        cfg.model.head.update(own[shot])
     for loader in ("val_dataloader", "test_dataloader"):
         if cfg.get(loader):
             cfg[loader].dataset.shot = shot

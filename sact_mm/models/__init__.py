@@ -16,6 +16,7 @@ from sact_mm.models.heads import (
     PNHead,
     SCAHead,
     STRMHead,
+    TEAMHead,
     TRXHead,
 )
 from sact_mm.models.necks import TMixer
@@ -37,6 +38,7 @@ __all__ = [
     "PNHead",
     "SCAHead",
     "STRMHead",
+    "TEAMHead",
     "TMixer",
     "TRXHead",
 ]

@@ -12,6 +12,7 @@ from sact_mm.models.heads.pn import PNHead
 from sact_mm.models.heads.ridge import MotionRidgeHead
 from sact_mm.models.heads.sca import SCAHead
 from sact_mm.models.heads.strm import STRMHead
+from sact_mm.models.heads.team import TEAMHead
 from sact_mm.models.heads.trx import TRXHead
 
 __all__ = [
@@ -27,5 +28,6 @@ __all__ = [
     "PNHead",
     "SCAHead",
     "STRMHead",
+    "TEAMHead",
     "TRXHead",
 ]
