@@ -34,7 +34,7 @@ jobs.test(cfg, "work_dirs/named/best.pth", work_dir="two", episodes=601, launche
 
 
 def test_the_worked_example_trains_resumes_and_tests_alike_on_two_processes(demo_data, monkeypatch):
-    for name, code in zip(("named_head.py", "named.py"), blocks("docs/plugin.md", "python"), strict=True):
+    for name, code in zip(("named_head.py", "named.py"), blocks("docs/plugin.md", "python")[:2], strict=True):
         Path(name).write_text(code)
     monkeypatch.syspath_prepend(Path.cwd())
     for line in blocks("docs/plugin.md", "bash")[0].splitlines()[2:]:  # The fixture has prepared the data.

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from sact_mm.errors import UserError
 from sact_mm.models.features import Embedding, Features, TrainingClips, count_clips, take
+from sact_mm.models.heads.adapting import with_gradients
 
 
 class Likeness(NamedTuple):
@@ -39,6 +41,7 @@ class FewShotHead(nn.Module, ABC):
     Attributes:
         uses_tokens: Set it False if ``embed`` reads only ``features.pooled``; less is then kept in memory.
         transductive: Set it True if a query's scores depend on the other queries. Results then say so.
+        adapts: Set it True if ``prepare`` takes gradient steps on the support. It then has gradients in a test too.
         free_settings: Options that do not change what given weights compute in a test, such as a loss's weight.
             A checkpoint loads under any value of them.
         takes_groups: Set it True to have ``classify`` number each example's recording in ``support["groups"]``.
@@ -48,10 +51,16 @@ class FewShotHead(nn.Module, ABC):
 
     uses_tokens = True
     transductive = False
+    adapts = False
     free_settings: tuple[str, ...] = ()
     takes_groups = False
     usual_scale: float | None = None
     likenesses: tuple[Likeness, ...] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.adapts:
+            cls.prepare = with_gradients(cls.prepare)  # type: ignore[method-assign]
 
     def __init__(self, in_channels: int, num_frames: int) -> None:
         super().__init__()
@@ -128,13 +137,10 @@ class FewShotHead(nn.Module, ABC):
     def match_episodes(self, query: Embedding, support: Embedding, support_labels: Tensor) -> Tensor:
         """Run ``match`` over a leading episode axis. All episodes share ``support_labels``."""
         count = count_clips(query)
-        if count > 1:
-            try:
-                with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", message="There is a performance drop")
-                    return torch.vmap(self.match, in_dims=(0, 0, None))(query, support, support_labels)
-            except RuntimeError as error:
-                # A head may write in place or branch on its inputs, which vmap cannot follow.
-                if not any(sign in str(error) for sign in ("vmap", "doesn't have storage", "Batching rule")):
-                    raise
+        if count > 1 and not self.adapts:
+            # vmap cannot follow a head that writes in place or branches on its inputs. A fault of the head's own
+            # is raised again below.
+            with suppress(RuntimeError), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message="There is a performance drop")
+                return torch.vmap(self.match, in_dims=(0, 0, None))(query, support, support_labels)
         return torch.stack([self.match(take(query, at), take(support, at), support_labels) for at in range(count)])
