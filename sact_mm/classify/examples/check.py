@@ -84,7 +84,7 @@ def check_examples(
         right[example.label].append(top == own)
         right_by_answer.setdefault(own, []).append(top == own)
         if top != own:
-            given = classes[np.where(answer_of == top, row, -1).argmax()]
+            given = classes[int(np.where(answer_of == top, row, -1).argmax())]
             confused[example.label, given] += 1
             if example.label != unfiled and totals[top] > MISFILED_RATIO * totals[own]:
                 misfiled.append({"example": example.name, "looks_like": given, "score": float(totals[top])})
