@@ -7,6 +7,7 @@ import numpy as np
 from sact_mm.motion import framing, light
 from sact_mm.motion.footage import GAP, Footage, Moment, spread
 from sact_mm.utils.opencv import cv2
+from sact_mm.video.scaling import resize_quickly
 
 # The pixels of the grey frames in which motion is looked for.
 SEARCH_AREA = 240 * 180
@@ -49,10 +50,7 @@ class Action(NamedTuple):
         scale = (area / (height * width)) ** 0.5
         grey = cv2.LUT(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), self.table)
         size = max(round(width * scale), 16), max(round(height * scale), 16)
-        # Shrinking by area is slow unless it halves. What is left is too little to alias.
-        while grey.shape[1] >= 2 * size[0] and grey.shape[0] >= 2 * size[1]:
-            grey = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        return cv2.resize(grey, size, interpolation=cv2.INTER_LINEAR if scale < 1 else cv2.INTER_CUBIC)
+        return resize_quickly(grey, *size, cv2.INTER_LINEAR if scale < 1 else cv2.INTER_CUBIC)
 
 
 def scaled(frame: np.ndarray, width: int, height: int) -> np.ndarray:

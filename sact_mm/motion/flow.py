@@ -4,37 +4,17 @@ Positions and speeds are measured in the subject's own size, so the histograms d
 large it is, or what it looks like.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from sact_mm.motion.action import Action
 from sact_mm.motion.footage import GAP, Moment, spread
 from sact_mm.motion.framing import median
+from sact_mm.motion.histograms import LEAST_FLOW, MIRRORED, MIRRORED_OUTLINE, Field, histograms, length_of, new_matcher
 from sact_mm.utils.opencv import cv2
 
 PAIRS, AREA = 24, 128 * 128
 # The histograms count every second pixel of every second row.
 STRIDE = 2
-ANGLES = np.arange(8) * np.pi / 4
-DIRECTIONS = np.array([np.cos(ANGLES), np.sin(ANGLES)], np.float32)
-ROWS, COLS, SPEEDS = (-1.35, -0.45, 0.45, 1.35), (-1, 0, 1), range(-6, 0)
-# Where a mirror takes each bin, if it negates a vector's x, or its y.
-X_NEGATED, Y_NEGATED = (4 - np.arange(8)) % 8, -np.arange(8) % 8
-MIRRORED = {"direction": X_NEGATED, "relative": X_NEGATED, "speed": X_NEGATED}
-MIRRORED_OUTLINE = {"edges": Y_NEGATED, "x_boundaries": Y_NEGATED, "y_boundaries": X_NEGATED}
-
-
-class Field(NamedTuple):
-    """One pair of frames: ``flow`` and ``gradient`` are ``(row, col, (x, y))``, and ``weight`` marks what moves."""
-
-    flow: np.ndarray
-    gradient: np.ndarray
-    weight: np.ndarray
-
-
-def _length(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(vectors[..., 0] ** 2 + vectors[..., 1] ** 2)
 
 
 def _field(action: Action, moment: Moment, matcher: cv2.DISOpticalFlow) -> Field:
@@ -51,39 +31,7 @@ def _field(action: Action, moment: Moment, matcher: cv2.DISOpticalFlow) -> Field
     flow = (flow[some] - camera) * (GAP / (moment.gap or GAP))
     changes = np.clip(change[some] / (2 * median(change[::3, ::3].ravel()) + 1.5) - 1, 0, 1)
     gradient = np.dstack([cv2.Sobel(before, -1, 1, 0)[some], cv2.Sobel(before, -1, 0, 1)[some]]) / 8
-    return Field(flow, gradient, changes * np.sqrt(np.maximum(_length(flow) - 0.15, 0)))
-
-
-def _near(values: np.ndarray, centres: object, width: float) -> np.ndarray:
-    return np.exp(-0.5 * np.square((values - np.array(centres, np.float32)[:, None]) / width))
-
-
-def _bins(vectors: np.ndarray, power: float = 0.5) -> np.ndarray:
-    """Share each vector, counted as its length to a power, among eight directions."""
-    length = _length(vectors)
-    shares = np.exp(DIRECTIONS.T @ (vectors.T * (4 / (length + 1e-6))))
-    return (shares * (length**power / shares.sum(0))).T
-
-
-def _histograms(field: Field, x: np.ndarray, y: np.ndarray, size: float) -> dict[str, np.ndarray]:
-    """Return each histogram of one pair as ``(row, col, direction)``. ``x`` and ``y`` are the pixels' positions."""
-    moving = field.weight > 0
-    weight, flow = field.weight[moving], field.flow[moving]
-    cells = (weight * _near(y[moving], ROWS, 0.45))[:, None] * _near(x[moving], COLS, 0.5)
-    speeds = weight * _near(np.log2(_length(flow) / size), SPEEDS, 0.6)
-    slopes = np.stack(np.gradient(field.flow, axis=(1, 0)), -1)[moving]
-    # Doubling an edge's angle makes dark on light and light on dark the same.
-    across, down = field.gradient[moving].T
-    edges = np.stack([across**2 - down**2, 2 * across * down], -1) / (np.hypot(across, down)[:, None] + 1e-6)
-    directions = _bins(flow, 0)
-    return {
-        "direction": cells @ directions,
-        "relative": cells @ _bins(flow - weight @ flow / (weight.sum() + 1e-6)),
-        "speed": speeds[:, None] @ directions,
-        "edges": cells @ _bins(edges),
-        "x_boundaries": cells @ _bins(slopes[:, 0]),
-        "y_boundaries": cells @ _bins(slopes[:, 1]),
-    }
+    return Field(flow, gradient, changes * np.sqrt(np.maximum(length_of(flow) - LEAST_FLOW, 0)))
 
 
 def describe_flow(action: Action) -> dict[str, np.ndarray]:
@@ -92,10 +40,7 @@ def describe_flow(action: Action) -> dict[str, np.ndarray]:
     ``flow`` is which parts move which way and how fast, ``outline`` the edges and boundaries of what moves, and
     ``course`` how the flow changes from start to end. A still clip's are zero.
     """
-    matcher = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-    matcher.setFinestScale(0)
-    matcher.setGradientDescentIterations(8)
-    matcher.setVariationalRefinementIterations(0)
+    matcher = new_matcher()
     moments = [moment for moment in action.moments if moment.gap and action.moves] or action.moments[:1]
     fields = [_field(action, moments[at], matcher) for at in spread(len(moments), min(PAIRS, len(moments)))]
     if not action.moves:
@@ -107,7 +52,7 @@ def describe_flow(action: Action) -> dict[str, np.ndarray]:
     y, x = STRIDE * np.indices(weights.shape[1:], np.float32)
     x, y = x - (weights * x).sum((1, 2), keepdims=True) / totals, y - (weights * y).sum() / totals.sum()
     width, height = (np.sqrt((weights * each**2).sum() / totals.sum()) + 1 for each in (x, y))
-    pairs = [_histograms(field, x[at] / width, y / height, np.hypot(width, height)) for at, field in enumerate(fields)]
+    pairs = [histograms(field, x[at] / width, y / height, np.hypot(width, height)) for at, field in enumerate(fields)]
 
     def over_time(mirrored: dict[str, np.ndarray]) -> np.ndarray:
         """Return ``(pair, 2, dim)``."""
