@@ -1,8 +1,9 @@
-"""Working ahead in threads. FFmpeg, OpenCV and hashlib release the GIL."""
+"""Working in batches, and ahead in threads. FFmpeg, OpenCV and hashlib release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -19,3 +20,9 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], workers: in
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    stream = iter(items)
+    while batch := list(islice(stream, size)):
+        yield batch
