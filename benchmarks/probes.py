@@ -12,6 +12,7 @@ from mmaction.registry import DATASETS
 from benchmarks.baseline import JpegEpisodes, time_baseline
 from benchmarks.deploying import int8_accuracy, many_examples, phone_video
 from benchmarks.events import joined_accuracy
+from benchmarks.loading import clip_times
 from benchmarks.recognition import recognition
 from sact_mm.engine import load_config
 from sact_mm.engine.checkpoints import build_model
@@ -44,6 +45,7 @@ def trains(configs: list[str]) -> list[bool]:
 
 PROBES: dict[str, Callable[..., object]] = {
     "baseline": time_baseline,
+    "clip_times": clip_times,
     "events": joined_accuracy,
     "int8": int8_accuracy,
     "loading": loading,

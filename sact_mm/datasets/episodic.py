@@ -111,9 +111,10 @@ class EpisodicDataset(Dataset):
             keys: Also give each clip's ``pixels_digest``.
 
         Returns:
-            ``inputs``, uint8 ``(clip, time, height, width, RGB)``, the pipeline's ``extras``, and ``keys``.
+            ``inputs``, uint8 ``(clip, time, height, width, RGB)``, the pipeline's ``extras``, ``keys``, and the
+            ``colour_changes`` that are still to be made to each clip.
         """
-        inputs, extras = torch.empty(0), []
+        inputs, extras, colour_changes = torch.empty(0), [], []
         with seeded(seed or 0):
             for row, position in enumerate(positions):
                 with seeded(0) if seed is None else nullcontext():
@@ -129,8 +130,12 @@ class EpisodicDataset(Dataset):
                     )
                 np.stack(frames, out=inputs[row].numpy())
                 extras.append(results.get("extras", {}))
+                colour_changes.append(results.get("colour_changes", []))
+        if any(colour_changes) and self.split != "train":
+            raise UserError(f"RandomColour is for training. Take it out of the {self.split} pipeline.")
         stacked = {name: torch.from_numpy(np.stack([each[name] for each in extras])) for name in extras[0]}
-        return {"inputs": inputs, "extras": stacked, "keys": [pixels_digest(each.numpy()) for each in inputs if keys]}
+        digests = [pixels_digest(each.numpy()) for each in inputs if keys]
+        return {"inputs": inputs, "extras": stacked, "keys": digests, "colour_changes": colour_changes}
 
     def load(self, positions: Sequence[int]) -> Tensor:
         """Return the frames of some clips, uint8 ``(clip, time, height, width, RGB)``."""

@@ -1,4 +1,4 @@
-"""The frame store: the frames that the protocol can ask for, as JPEG, in a few safetensors files.
+"""The frame store: the frames that the shipped recipes can ask for, as JPEG, in a few safetensors files.
 
 A clip is two tensors of a shard: ``KEY``, its JPEG files end to end, and ``KEY.index``, a row
 ``(frame number, end offset, CRC-32)`` for each. The key follows from the clip's content, the store's settings
@@ -16,9 +16,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from sact_mm.datasets.images import decode_jpeg, encode_jpeg
+from sact_mm.datasets.segments import STORED_CHOICES, recipe_frames
 from sact_mm.errors import UserError
 from sact_mm.utils.files import atomic_path, value_digest
-from sact_mm.video import READER_VERSION
+from sact_mm.video import READER_VERSION, possible_frames
 
 FOLDER = "frames"
 FORMAT = 1
@@ -33,9 +34,19 @@ class StoreSettings(NamedTuple):
     train_quality: int = 90
     eval_quality: int = 98
 
-    def key(self, digest: str, train: bool, reader: int = READER_VERSION) -> str:
-        """Name the entry of the clip with this content, as this version of the reader shows it."""
-        return value_digest([FORMAT, digest, train, *self, *([reader] if reader > 1 else [])])[:32]
+    def key(self, digest: str, *, train: bool, windows: bool) -> str:
+        """Name the entry of the clip with this content, as today's reader shows it."""
+        return value_digest([FORMAT, READER_VERSION, digest, train, windows, STORED_CHOICES, *self])[:32]
+
+    def frames(self, total: int, *, train: bool, windows: bool) -> list[int]:
+        """List the frames to store of a clip of ``total`` frames.
+
+        Args:
+            train: Whether training's frames are wanted beside evaluation's.
+            windows: Whether those of ``ReadWindow`` are wanted beside those of ``ReadClip`` and ``ReadSegments``.
+        """
+        protocol = possible_frames(total, self.num_frames, train=train)
+        return sorted(recipe_frames(total, self.num_frames, train=train, windows=windows).union(protocol))
 
 
 class StoredClip(NamedTuple):

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 
 import sact_mm.compat  # noqa: F401
 from sact_mm.datasets.images import MAX_SHORT_SIDE, resize
+from sact_mm.utils.opencv import cv2
 from sact_mm.utils.parts import build_part
 from sact_mm.video import choose_frames, read_clip
 
@@ -64,6 +65,7 @@ class ReadClip(BaseTransform):
         if total and stored is not None and stored.short_side == self.short_side:
             indices = choose(total)
             frames = stored.read(indices, rough=self.jitter)
+        results["from_store"] = frames is not None
         if frames is None:
             frames, indices, total, results["seconds"] = read_clip(
                 results["filename"],
@@ -78,12 +80,20 @@ class ReadClip(BaseTransform):
 
 @TRANSFORMS.register_module()
 class Squash(BaseTransform):
-    """Resize the whole frame to a square, so that an action at its side stays in view."""
+    """Resize the whole frame to a square, so that an action at its side stays in view.
 
-    def __init__(self, size: Side = 224) -> None:
-        self.size = size
+    Args:
+        size: The square's side in pixels.
+        bilinear: Shrink bilinearly, not by area. That is several times as fast, but aliases below half the size.
+    """
+
+    def __init__(self, size: Side = 224, bilinear: bool = False) -> None:
+        self.size, self.bilinear = size, bilinear
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        results["imgs"] = [resize(frame, self.size, self.size) for frame in results["imgs"]]
+        if self.bilinear:
+            results["imgs"] = [cv2.resize(frame, (self.size, self.size)) for frame in results["imgs"]]
+        else:
+            results["imgs"] = [resize(frame, self.size, self.size) for frame in results["imgs"]]
         results["img_shape"] = (self.size, self.size)
         return results

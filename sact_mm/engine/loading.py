@@ -10,6 +10,8 @@ from mmaction.registry import DATASETS
 from torch.utils.data import DataLoader, Dataset
 
 from sact_mm.compat import stop_workers
+from sact_mm.datasets.colour import change_colours
+from sact_mm.datasets.episodes import seeded
 from sact_mm.datasets.episodic import EpisodicDataset
 from sact_mm.engine.devices import usable_cores
 from sact_mm.errors import UserError
@@ -19,6 +21,8 @@ from sact_mm.utils.parts import build_part
 
 # What ends a run once it has saved. Slurm's srun passes on SIGUSR1, but turns SIGTERM into SIGKILL.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
+# A store may hold all the frames of a short clip by chance, so one clip does not show whether it serves a pipeline.
+PROBED_CLIPS = 4
 
 
 class _Calls(Dataset):
@@ -68,6 +72,23 @@ class EpisodeLoader:
         """Yield batches of clips, given by their positions in the split, as ``EpisodicDataset.batch`` does."""
         return self._stream(partial(self.dataset.batch, keys=keys), batches, device)
 
+    def remedy(self) -> str:
+        """Say what would make this loader faster. A few clips are loaded to find out."""
+        dataset = self.dataset
+        with seeded(0):
+            loaded = [dataset.run_pipeline(at) for at in dataset.episode(0).clips[:PROBED_CLIPS].tolist()]
+        if any(clip.get("from_store") is False for clip in loaded):
+            return (
+                f"Clips are decoded from their videos, because {dataset.data.root} has not stored their frames. "
+                "Run prepare_data again, with --short-side as in the pipeline. The store serves 8 frames a clip, "
+                "to ReadClip and to ReadSegments with choices=5."
+            )
+        if "ColorJitter" in str(dataset.pipeline_config):
+            return "Replace the pipeline's ColorJitter with RandomColour, which runs on the model's device."
+        if self.num_workers < usable_cores():
+            return f"Raise data.num_workers from {self.num_workers} to {usable_cores()}, one for each core."
+        return f"Give each process more than its {usable_cores()} cores, and keep the data on a local disk."
+
     def _stream(self, load: Callable[[Any], Any], keys: Sequence[Any], device: torch.device) -> Generator:
         workers = min(self.num_workers, len(keys))
         loader = DataLoader(
@@ -88,7 +109,9 @@ class EpisodeLoader:
                 if isinstance(item, UserError):
                     raise item
                 tensors = {name: item[name] for name in ("inputs", "extras")}
-                yield {**item, **map_tensors(lambda each: _upload(each, device, copier), tensors)}
+                tensors = map_tensors(lambda each: _upload(each, device, copier), tensors)
+                change_colours(tensors["inputs"], item.pop("colour_changes", []))
+                yield {**item, **tensors}
         finally:
             stop_workers(items)
 

@@ -13,8 +13,9 @@ from mmengine.registry import PARAM_SCHEDULERS
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
+from sact_mm.datasets.colour import change_colours
 from sact_mm.datasets.episodes import seeded
-from sact_mm.datasets.recipes import segment_frames, window_frames
+from sact_mm.datasets.segments import segment_frames, window_frames
 from sact_mm.datasets.transforms import build_pipeline, frame_results
 from sact_mm.engine import load_config
 from sact_mm.engine.checkpoints import build_model
@@ -148,7 +149,9 @@ def test_only_queries_are_augmented_once_a_clip_and_as_the_seed_says():
 
     def run(seed, is_query):
         with seeded(seed):
-            return np.stack(augment({**frame_results([frame.copy(), frame.copy()]), "is_query": is_query})["imgs"])
+            clip = augment({**frame_results([frame.copy(), frame.copy()]), "is_query": is_query})
+        pixels = torch.from_numpy(np.stack(clip["imgs"]))
+        return change_colours(pixels[None], [clip.get("colour_changes", [])])[0].numpy()
 
     assert (run(1, False) == frame).all()
     first = run(1, True)

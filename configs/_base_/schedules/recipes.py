@@ -24,15 +24,13 @@ def recipe(method, benchmark, class_weight, start, rate, warm_up, factors, total
         dict(type="MultiStepLR", by_epoch=False, milestones=[updates(at)], gamma=factors[at] / before)
         for at, before in zip(factors, [1, *factors.values()], strict=False)
     ]
-    augmentations = [
-        dict(type="TorchVisionWrapper", op="RandomGrayscale", p=0.3),
-        dict(type="TorchVisionWrapper", op="ColorJitter", brightness=0.5, contrast=0.5, saturation=0.5, hue=0.25),
-    ]
+    augmentations = [dict(type="RandomColour", grey=0.3, brightness=0.5, contrast=0.5, saturation=0.5, hue=0.25)]
     if benchmark in ("ucf101", "hmdb51", "kinetics100"):  # SSv2's labels depend on direction, and yours may.
         augmentations.insert(0, dict(type="Flip", flip_ratio=0.5))
     read = dict(type="ReadWindow" if benchmark == "kinetics100" else "ReadSegments", num_frames=8, short_side=256)
     squash = dict(type="Squash", size=256)
-    training = [dict(read, jitter=True), squash, dict(type="RandomCrop", size=224)]
+    # The authors draw among all frames of a segment. The frame store holds five.
+    training = [dict(read, jitter=True, choices=5), dict(squash, bilinear=True), dict(type="RandomCrop", size=224)]
     if method != "clipfsar" or benchmark == "kinetics100":
         training.append(dict(type="QueriesOnly", steps=augmentations))
     testing = [read, squash, dict(type="CenterCrop", crop_size=224)]
@@ -57,7 +55,8 @@ def recipe(method, benchmark, class_weight, start, rate, warm_up, factors, total
 
 
 def table(method, **rows):
-    rows["custom"] = rows["demo"] = rows["ucf101"]
+    for unpublished in ("custom", "demo", "gym99", "epic_kitchens", "diving48"):
+        rows[unpublished] = rows["ucf101"]
     return {name: recipe(method, name, *row[:6], **dict(*row[6:])) for name, row in rows.items()}
 
 

@@ -15,7 +15,6 @@ from sact_mm.errors import UserError
 from sact_mm.utils.parallel import map_ahead
 from sact_mm.utils.progress import progress
 from sact_mm.video import READER_VERSION, VideoError, possible_frames, read_clip
-from sact_mm.video.reading import misread_by_version_1
 
 SHARD_BYTES = 256 << 20
 SIZE_SAMPLE = 16
@@ -23,10 +22,11 @@ Record = dict[str, Any]
 
 
 class Job(NamedTuple):
-    """A clip, and whether training's frames are wanted beside evaluation's."""
+    """A clip, and which of its frames are wanted, as ``StoreSettings.frames`` takes it."""
 
     path: Path
     train: bool
+    windows: bool
 
 
 def _check(job: Job, *, store: StoreSettings | None, done: dict[str, tuple[str, int]]) -> tuple[Record, dict]:
@@ -35,18 +35,12 @@ def _check(job: Job, *, store: StoreSettings | None, done: dict[str, tuple[str, 
         record: Record = {"stamp": clip_stamp(job.path), "digest": clip_digest(job.path), "reader": READER_VERSION}
         if store is None:
             return {**record, "frames": read_clip(job.path, partial(possible_frames, count=2, train=False)).total}, {}
-        key, first = (store.key(record["digest"], job.train, reader) for reader in (READER_VERSION, 1))
-        if first in done and not misread_by_version_1(job.path):
-            key = first
-        record["key"] = key
+        key = record["key"] = store.key(record["digest"], train=job.train, windows=job.windows)
         if key in done:
             record["shard"], record["frames"] = done[key]
             return record, {}
-        clip = read_clip(
-            job.path,
-            partial(possible_frames, count=store.num_frames, train=job.train),
-            short_side=store.short_side,
-        )
+        wanted = partial(store.frames, train=job.train, windows=job.windows)
+        clip = read_clip(job.path, wanted, short_side=store.short_side)
         quality = store.train_quality if job.train else store.eval_quality
         return {**record, "frames": clip.total}, pack_clip(key, clip.frames, clip.indices, quality)
     except VideoError as error:

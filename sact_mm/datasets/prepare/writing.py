@@ -64,7 +64,7 @@ def prepare_data(
         if not keep_lists:
             guards.check_lists(out, source, found)
         remove_partials(out / FOLDER)
-        records = _check_clips(found, out, settings, workers, skip_bad=skip_bad)
+        records = _check_clips(found, out, settings, workers, skip_bad=skip_bad, windows=dataset == "kinetics100")
         published = json.loads((LISTS / "published.json").read_bytes()).get(dataset, {})
         index: dict[str, Any] = {"format": FORMAT, "dataset": dataset, "origin": str(out), "published": published}
         index.update(source=_name(source, out), group_pattern=group_pattern, store=settings and settings._asdict())
@@ -92,9 +92,9 @@ def _listable(name: str) -> bool:
 
 
 def _check_clips(
-    found: Found, out: Path, store: StoreSettings | None, workers: int | None, *, skip_bad: bool
+    found: Found, out: Path, store: StoreSettings | None, workers: int | None, *, skip_bad: bool, windows: bool
 ) -> dict[Path, Record]:
-    jobs = [Job(clip, split == "train") for split, name in found.classes() for clip in found.clips[name]]
+    jobs = [Job(clip, split == "train", windows) for split, name in found.classes() for clip in found.clips[name]]
     records = dict(zip((job.path for job in jobs), check_and_pack(jobs, out, store, workers), strict=True))
     for clip, record in records.items():
         if not _listable(_name(clip, out)):
