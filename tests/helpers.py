@@ -166,6 +166,11 @@ def scalars(work_dir, key):
     return [(row["step"], row[key]) for row in map(json.loads, lines) if key in row]
 
 
+def run_log(work_dir):
+    """All that the runs in a folder have logged."""
+    return "".join(path.read_text() for path in sorted(Path(work_dir).glob("*/*.log")))
+
+
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", Path(ROOT, page).read_text(), re.S)
 

@@ -1,5 +1,6 @@
 """The checkpoint format: plain data that ``torch.load(weights_only=True)`` reads."""
 
+import logging
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 import torch
 from mmaction.registry import MODELS
 from mmengine.config import Config
+from mmengine.logging import print_log
 
 from sact_mm.engine.config import differences, plain
 from sact_mm.engine.named_files import check_unchanged, digest_named_files
 from sact_mm.errors import UserError
 from sact_mm.models import FewShotRecognizer
-from sact_mm.models.backbones.weights import load_whole, own_meta, read_tensors
+from sact_mm.models.backbones.weights import load_whole, own_meta, read_tensors, read_weights
 from sact_mm.utils.files import atomic_path
 from sact_mm.utils.parts import build_part
 
@@ -90,6 +92,33 @@ def load_state(model: FewShotRecognizer, state: dict[str, Any], path: str | Path
     load_whole(model, state, f"The checkpoint {path} was trained under another config")
 
 
+def load_earlier_stage(model: FewShotRecognizer) -> None:
+    """After ``init_weights``, take the adapter and, if asked, the neck from the run that the backbone came from."""
+    backbone, source = model.backbone, str(model.backbone.source)
+    if backbone.source_meta is None:
+        if backbone.with_neck:
+            raise UserError("model.backbone.with_neck needs a checkpoint of `sact train` in model.backbone.pretrained.")
+        return
+    there, here = backbone.source_meta["model"], plain(model.settings)
+    parts = {}
+    if backbone.with_neck:
+        parts["neck"] = there["neck"], here["neck"]
+    if there["backbone"].get("adapter") and backbone.adapter is None:
+        message = f"{source} was trained with an adapter, which is left out: model.backbone has none."
+        print_log(message, "current", logging.WARNING)
+    elif there["backbone"].get("adapter"):
+        parts["backbone.adapter"] = there["backbone"]["adapter"], here["backbone"]["adapter"]
+    for name, (saved, current) in parts.items():
+        failure = f"model.{name} cannot be taken from {source}"
+        if lines := differences(_binding({name: saved}, model), _binding({name: current}, model), "model"):
+            raise UserError(f"{failure}: {'; '.join(lines)}.")
+        if saved is None:
+            raise UserError(f"{failure}: neither that model nor this one has it.")
+        state = read_weights(source)["state_dict"]
+        own = {key.removeprefix(f"{name}."): value for key, value in state.items() if key.startswith(f"{name}.")}
+        load_whole(model.get_submodule(name), own, failure)
+
+
 def build_model(cfg: Config) -> FewShotRecognizer:
     """Build a config's model, with no weights loaded."""
     return build_part(MODELS, "model", cfg.model)
@@ -113,4 +142,5 @@ def load_model(
         raise UserError(f"The model of {cfg.filename} has weights that must be trained: give a checkpoint.")
     else:
         model.init_weights()
+        load_earlier_stage(model)
     return model.to(device).eval()

@@ -119,6 +119,7 @@ class RunSettings(TypedDict, total=False):
     allow_seen_classes: bool
     vary: list[str]
     unchecked_paths: list[str]
+    head_by_shot: dict[PositiveInt, Part] | None
     fixed_training_shot: bool
     training_queries_by_shot: dict[PositiveInt, PositiveInt] | None
 

@@ -45,7 +45,7 @@ def test_an_update_is_the_mean_over_episodes_of_the_loss_summed_over_queries(cfg
 def test_a_run_ends_with_a_validation_and_a_checkpoint_and_keeps_the_best(trained):
     assert sorted(path.name for path in trained.glob("*.pth")) == ["best.pth", "iter_2.pth", "iter_4.pth"]
     validations = scalars(trained, "accuracy")
-    assert [step for step, _ in validations] == [2, 4]
+    assert [step for step, _ in validations] == [0, 2, 4]
     meta = torch.load(trained / "best.pth", weights_only=True)["meta"]
     assert (meta["iter"], meta["metrics"]["accuracy"]) == max(validations, key=lambda row: row[1])
     assert meta["format"] == 1 and Path((trained / "last_checkpoint").read_text()).name == "iter_4.pth"
@@ -76,7 +76,7 @@ def test_decoding_first_in_the_main_process_does_not_hang_the_workers(cfg, train
     assert jobs.train(cfg, work_dir="run", episodes=4, validate=False).iter == 1
 
 
-@pytest.mark.parametrize("writes", range(4))
+@pytest.mark.parametrize("writes", range(5))
 @pytest.mark.parametrize("finished", [False, True])
 def test_a_kill_during_or_after_any_checkpoint_write_resumes_exactly(cfg, trained, monkeypatch, writes, finished):
     write, calls = checkpoints.write_checkpoint, []
@@ -281,7 +281,7 @@ def test_tensorboard_logs_by_config(cfg):
     cfg.visualizer.vis_backends.append({"type": "TensorboardVisBackend"})
     jobs.train(cfg, work_dir="run")
     events = EventAccumulator(str(next(Path("run").glob("*/vis_data")))).Reload()
-    assert [event.step for event in events.Scalars("accuracy")] == [2, 4] and events.Scalars("loss")
+    assert [event.step for event in events.Scalars("accuracy")] == [0, 2, 4] and events.Scalars("loss")
 
 
 @pytest.mark.gpu

@@ -17,6 +17,7 @@ from sact_mm.utils.files import write_text
 class EpisodicCheckpointHook(Hook):
     """Write ``iter_<updates>.pth`` before each validation and on SIGTERM, and keep the best as ``best.pth``.
 
+    The weights before the first update compete too.
     MMEngine's hook deletes the old best before it writes the new, and writes in place.
 
     Args:
@@ -35,12 +36,16 @@ class EpisodicCheckpointHook(Hook):
     ) -> None:
         self.interval, self.max_keep_ckpts, self.save_best = interval, max_keep_ckpts, save_best
         self.best: float | None = None
+        self.best_is_start = False
 
     @master_only
     def before_train(self, runner: Any) -> None:
         # The score lies in the file itself, so the two cannot disagree after a kill.
         path = Path(runner.work_dir, BEST)
-        self.best = read_checkpoint(path)["meta"]["metrics"].get(self.save_best) if path.exists() else None
+        self.best, self.best_is_start = None, False
+        if path.exists():
+            meta = read_checkpoint(path)["meta"]
+            self.best, self.best_is_start = meta["metrics"].get(self.save_best), meta["episodes"] == 0
 
     def after_update(self, runner: Any) -> None:
         loop = runner.train_loop
@@ -53,13 +58,19 @@ class EpisodicCheckpointHook(Hook):
     def after_train(self, runner: Any) -> None:
         if runner.iter not in numbered_checkpoints(runner.work_dir):
             self._save(runner)
+        if self.best_is_start and runner.val_loop is not None:
+            runner.logger.warning(
+                f"No checkpoint beat the start's validation {self.save_best} of {self.best:.2f}, so "
+                f"{Path(runner.work_dir, BEST)} holds the weights from before the first update. Try a lower "
+                "learning rate, model.backbone.frozen_statistics=True or a frozen backbone."
+            )
 
     @master_only
     def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
         if metrics is None or self.save_best not in metrics:
             raise UserError(f"default_hooks.checkpoint.save_best is {self.save_best!r}; validation gives {metrics}.")
         if runner.training and (self.best is None or metrics[self.save_best] > self.best):
-            self.best = metrics[self.save_best]
+            self.best, self.best_is_start = metrics[self.save_best], runner.train_loop.episodes_done == 0
             runner.save_checkpoint(runner.work_dir, BEST, save_optimizer=False, meta={"metrics": metrics})
             runner.logger.info(f"Best so far, {self.save_best} {self.best:.2f}: {Path(runner.work_dir, BEST)}")
 

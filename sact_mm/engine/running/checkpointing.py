@@ -17,7 +17,13 @@ from sact_mm.utils.files import file_digest
 
 # What MMEngine's CheckpointHook keeps in the message hub, and needs again after a resume.
 HOOK_NOTES = ("best_", "keep_ckpt_ids", "last_ckpt")
-SUMMARY = ("seed", "episodes", "recipe", "planned_episodes", "config", "origin", "code", "backbone_weights", "files")
+# Where a run's first weights came from.
+START = ("origin", "backbone_weights", "earlier_stage")
+SUMMARY = ("seed", "episodes", "recipe", "planned_episodes", "config", "code", "files", *START)
+
+
+def _summary(meta: dict[str, Any]) -> dict[str, Any]:
+    return {**{key: meta.get(key) for key in SUMMARY}, "best": "metrics" in meta}
 
 
 class CheckpointingRunner(Runner):
@@ -41,8 +47,7 @@ class CheckpointingRunner(Runner):
         checkpoint = checkpoints.read_checkpoint(filename)
         checkpoints.check_model(self.model, checkpoint, filename, self.cfg.get("vary", ()))
         self._opened, self.source = (filename, checkpoint), checkpoint["meta"]
-        self.loaded = {"path": str(Path(filename).absolute()), "sha256": file_digest(filename)}
-        self.loaded.update({key: self.source.get(key) for key in SUMMARY}, best="metrics" in self.source)
+        self.loaded = {"path": str(Path(filename).absolute()), "sha256": file_digest(filename), **_summary(self.source)}
 
     def _take(self, filename: str) -> dict[str, Any]:
         if self._opened is None or self._opened[0] != filename:
@@ -78,19 +83,25 @@ class CheckpointingRunner(Runner):
         """Say what the loaded weights were trained on, whether they came as a whole model or as its backbone."""
         return read_lineage(self.source or self.model.backbone.source_meta)
 
+    def earlier_stage(self) -> dict[str, Any] | None:
+        """Sum up the run whose checkpoint was loaded as ``model.backbone.pretrained``, if there is one."""
+        meta = self.model.backbone.source_meta
+        return None if meta is None else _summary(meta)
+
     @cached_property
     def history(self) -> dict[str, Any]:
         """What every checkpoint of this run records. Ask for it first between loading the weights and training."""
         dataset, earlier = self.train_loop.dataset, self.source or {}
         if self._resume:
-            start = {key: earlier.get(key) for key in ("origin", "backbone_weights")}
+            start = {key: earlier.get(key) for key in START}
         elif self.loaded:
-            start = {"origin": self.loaded["sha256"], "backbone_weights": earlier.get("backbone_weights")}
+            start = {key: earlier.get(key) for key in START} | {"origin": self.loaded["sha256"]}
         else:
             backbone = self.model.backbone
             # Added weights start at random, so they would tell seeds apart.
             known = backbone.source and not backbone.added
-            start = {"origin": None, "backbone_weights": weights_digest(backbone.network) if known else None}
+            digest = weights_digest(backbone.network) if known else None
+            start = {"origin": None, "backbone_weights": digest, "earlier_stage": self.earlier_stage()}
         files = provenance.run_files(self, training=True)  # type: ignore[arg-type]
         if self._resume:  # A resumed run no longer reads its first weights.
             files = {**earlier.get("files", {}), **files}

@@ -16,6 +16,7 @@ from mmengine.model import revert_sync_batchnorm
 
 from sact_mm import __version__
 from sact_mm.engine import devices
+from sact_mm.engine.checkpoints import load_earlier_stage
 from sact_mm.engine.distributed import prepare_launch
 from sact_mm.engine.embedding.feature_cache import FeatureCache, open_cache
 from sact_mm.engine.loading import EpisodeLoader
@@ -180,6 +181,7 @@ class FewShotRunner(CheckpointingRunner):
             if self.model.backbone.source is None:
                 self.logger.info("The backbone starts from random weights.")
             super()._init_model_weights()
+            load_earlier_stage(self.model)
 
     # Running
 
@@ -188,7 +190,8 @@ class FewShotRunner(CheckpointingRunner):
             raise UserError("This config has no train_cfg.")
         self.training = True
         self._check_loop("val")
-        with work_dir.held_for_training(Path(self.work_dir), self._resume, self._load_from) as settled:
+        pretrained = self.model.backbone.source
+        with work_dir.held_for_training(Path(self.work_dir), self._resume, self._load_from, pretrained) as settled:
             self._resume, self._load_from = settled
             names = self.train_loop.dataset.class_names
             if self._load_from is not None:

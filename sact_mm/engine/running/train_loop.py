@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from mmaction.registry import LOOPS
 from mmengine.dist import all_gather_object, barrier, get_dist_info
+from mmengine.hooks import EMAHook
 from mmengine.runner import BaseLoop
 from pydantic import PositiveInt
 from torch import Tensor
@@ -24,9 +25,11 @@ from sact_mm.engine.loading import STOP_SIGNALS
 from sact_mm.engine.running import work_dir
 from sact_mm.engine.running.memory_plan import fit_to_memory
 from sact_mm.engine.running.passes import Plan, TrainingPasses, buffers_kept
+from sact_mm.engine.running.waiting import WaitWarning
 from sact_mm.errors import UserError
 from sact_mm.models import Features
 from sact_mm.models.backbones.encoder import training_norms
+from sact_mm.models.heads import SCAHead
 from sact_mm.utils.progress import progress
 
 if TYPE_CHECKING:
@@ -44,7 +47,7 @@ class EpisodicTrainLoop(BaseLoop):
 
     Args:
         episodes_per_update: Over all processes. The last update may be short.
-        val_interval: Episodes between validations. A run also ends with one.
+        val_interval: Episodes between validations. A run also starts and ends with one.
         compile: Whether to compile the model; ``auto`` does on a GPU, for runs that repay it.
         cached_features: Train on a frozen backbone's features, computed once with the test
             pipeline. That gives up random frames, crops and flips.
@@ -81,6 +84,7 @@ class EpisodicTrainLoop(BaseLoop):
         self.stop_training = False  # EarlyStoppingHook sets it.
         self._signalled = False
         self._name_rows: Tensor | None = None
+        self._wait_warning = WaitWarning(self.dataloader, runner.logger)
         self.start_at(0, 0)
 
     def start_at(self, updates: int, episodes: int) -> None:
@@ -111,6 +115,10 @@ class EpisodicTrainLoop(BaseLoop):
             with closing(self._episodes(own)) as loaded, _on_stop_signal(self._note_signal):
                 first = list(islice(loaded, 1))
                 self._prepare(first[0] if first else None, len(updates) * self.episodes_per_update)
+                if runner._load_from is None:
+                    self._start_scale(first[0] if 0 in own else None)
+                if not runner._resume:
+                    self._validate_start()
                 episodes = chain((first.pop() for _ in range(len(first))), loaded)
                 runner.call_hook("before_train_epoch")
                 for update in updates:
@@ -151,6 +159,27 @@ class EpisodicTrainLoop(BaseLoop):
             runner.logger.info(f"This machine cannot compile the model, so it runs as it is: {failure}")
             self._passes = TrainingPasses(model, plan)
 
+    def _start_scale(self, episode: Episode | None) -> None:
+        """Start SA-CT's learned scale from the run's first episode, which one process alone has."""
+        model = self.runner.model
+        if not isinstance(model.head, SCAHead) or model.head.log_scale is None:
+            return
+        logits = None
+        if episode is not None:
+            with torch.no_grad(), buffers_kept(model.buffers()):
+                logits = self._forward(episode, "predict").cpu()
+        model.head.start_scale(next(each for each in all_gather_object(logits) if each is not None))
+
+    def _validate_start(self) -> None:
+        """Score the weights before any update, so that no worse ones are kept as the best."""
+        if self.runner.val_loop is None:
+            return
+        for hook in self.runner.hooks:
+            if isinstance(hook, EMAHook):  # It copied the model before the pretrained weights were loaded.
+                hook.ema_model.module.load_state_dict(self.runner.model.state_dict())
+        with _on_stop_signal(self._exit):  # There is nothing to save yet.
+            self.runner.val_loop.run()
+
     def _rehearse(self, episode: Episode) -> str | None:
         """Run an episode and forget it, since the backward graph compiles only when it is first run."""
         model = self.runner.model
@@ -187,14 +216,17 @@ class EpisodicTrainLoop(BaseLoop):
         sizes = {"way": dataset.way, "shot": dataset.shot, "query": dataset.query}
         return {**sizes, "classes": classes, "names": names, "extras": episode.get("extras")}
 
-    def _losses(self, episode: Episode) -> tuple[Tensor, dict[str, Tensor]]:
-        """Return an episode's whole loss and its terms, added up as MMEngine does."""
+    def _forward(self, episode: Episode, mode: str, **steps: Any) -> Any:
         model = self.runner.model
         torch.default_generator.manual_seed(episode["seed"])
         if model.device.type == "cuda":
             torch.cuda.manual_seed(episode["seed"])
         with self.runner.autocast():
-            terms = model(episode["inputs"], {**self._samples(episode), **self._passes.steps}, mode="loss")
+            return model(episode["inputs"], {**self._samples(episode), **steps}, mode=mode)
+
+    def _losses(self, episode: Episode) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return an episode's whole loss and its terms, added up as MMEngine does."""
+        model, terms = self.runner.model, self._forward(episode, "loss", **self._passes.steps)
         if not any("loss" in name for name in terms):
             raise UserError(f"The model gives the terms {list(terms)}, but only those with 'loss' in their name train.")
         if list(terms) == ["loss"]:
@@ -207,14 +239,15 @@ class EpisodicTrainLoop(BaseLoop):
         model.train()
         runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
         statistics = NormStatistics(training_norms(model))
+        started = time.perf_counter()
         terms, waited = self._accumulate(update, episodes)
         # The one point in an update at which the CPU waits for the GPU.
         own = dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True)) if terms else {}
-        shares = all_gather_object((own, self._signalled))
-        if any(signalled for _, signalled in shares):
+        shares = all_gather_object((own, self._signalled, waited))
+        if any(signalled for _, signalled, _ in shares):
             statistics.restore()
             self._save_and_exit()
-        totals = {name: sum(share.get(name, 0.0) for share, _ in shares) for each, _ in shares for name in each}
+        totals = {name: sum(share.get(name, 0.0) for share, *_ in shares) for each, *_ in shares for name in each}
         sum_gradients(model.parameters())
         gradients = [weight.grad for weight in model.parameters() if weight.grad is not None]
         if not (math.isfinite(totals["loss"]) and torch.nn.utils.get_total_norm(gradients, math.inf).isfinite()):
@@ -225,6 +258,9 @@ class EpisodicTrainLoop(BaseLoop):
         statistics.merge()
         runner.optim_wrapper.step()
         runner.optim_wrapper.zero_grad()
+        seconds = time.perf_counter() - started
+        if self.iter and not self.cached_features:  # The first update fills the loader's queue, and may compile.
+            self._wait_warning.add(max(wait for *_, wait in shares), seconds)
         self._episodes_before, self.episodes_done, self.updates_done = self.episodes_done, update.stop, self.iter + 1
         queries = self.dataset.way * self.dataset.query
         outputs = {name: total / queries if "loss" in name else total for name, total in totals.items()}

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 from mmengine.config import Config
 from mmengine.dist import broadcast_object_list, is_main_process, master_only
 
-from sact_mm.engine.checkpoints import BEST, numbered_checkpoints
+from sact_mm.engine.checkpoints import BEST, numbered_checkpoints, read_checkpoint
 from sact_mm.engine.config import config_name
 from sact_mm.errors import UserError
 from sact_mm.utils.files import atomic_path, json_text, place_for, remove_partials, write_json, write_text
@@ -26,8 +26,20 @@ def resolve_resume(folder: Path, resume: bool, load_from: str | None) -> tuple[b
     return resume, load_from
 
 
+def _remove_lone_start(folder: Path, inputs: list[str | None]) -> None:
+    """Free the folder of a run that ended before its first checkpoint. Its ``best.pth`` holds no training."""
+    best = folder / BEST
+    if numbered_checkpoints(folder) or best.resolve() in [Path(name).resolve() for name in inputs if name]:
+        return
+    with suppress(UserError):  # There is no such file, or it is not one of this project's.
+        if read_checkpoint(best)["meta"]["episodes"] == 0:
+            best.unlink()
+
+
 @contextmanager
-def held_for_training(folder: Path, resume: bool, load_from: str | None) -> Iterator[tuple[bool, str | None]]:
+def held_for_training(
+    folder: Path, resume: bool, load_from: str | None, pretrained: str | None
+) -> Iterator[tuple[bool, str | None]]:
     """Hold a folder for this run alone, and yield what ``resolve_resume`` gives on the first process."""
     lock = FileLock(folder / ".lock", timeout=0)
     try:
@@ -35,6 +47,7 @@ def held_for_training(folder: Path, resume: bool, load_from: str | None) -> Iter
             lock.acquire()
             resume, load_from = resolve_resume(folder, resume, load_from)
             origin = Path(load_from).resolve().parent if resume and load_from else None
+            _remove_lone_start(folder, inputs=[load_from, pretrained])
             if origin != folder.resolve() and (numbered_checkpoints(folder) or (folder / BEST).exists()):
                 raise UserError(
                     f"{folder} holds another run's checkpoints. Pass --resume, or choose another --work-dir."

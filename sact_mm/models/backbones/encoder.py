@@ -38,11 +38,13 @@ class FrameEncoder(nn.Module):
         num_frames: The frames of a clip. The recognizer fills it in.
         pretrained: A file, a URL or a Hugging Face name; True for the weights that a timm name stands
             for, which is the default when the name has a tag. MMEngine's ``init_cfg`` works too.
+        with_neck: Take the model's neck from ``pretrained`` too, which must then be a checkpoint of this project's.
         frozen: Train nothing in the network but what the next three name.
         last_blocks: Train this many blocks at its end, and freeze the rest.
         trainable: Train the weights or modules that these shell patterns name, and freeze the rest.
         added: Patterns for what was added to the network: it trains, and ``pretrained`` may lack it.
         adapter: The config of a module that attaches itself to the network by hooks. It always trains.
+        frozen_statistics: Keep the network's BatchNorm statistics as they were loaded. Its weights still train.
         lr_mult: The network's learning rate over the head's.
         bn_frames: The most frames in a BatchNorm batch. It shapes the result, so memory never changes it.
         mean: Pixel mean, 0 to 255. By default that with which ``pretrained`` was trained, or else ImageNet's.
@@ -67,11 +69,13 @@ class FrameEncoder(nn.Module):
         num_frames: int = 8,
         *,
         pretrained: str | bool | None = None,
+        with_neck: bool = False,
         frozen: bool = False,
         last_blocks: PositiveInt | None = None,
         trainable: Sequence[str] = (),
         added: Sequence[str] = (),
         adapter: dict[str, Any] | None = None,
+        frozen_statistics: bool = False,
         lr_mult: NonNegativeFloat = 1.0,
         bn_frames: PositiveInt = 50,
         mean: Annotated[Sequence[float], THREE] | None = None,
@@ -88,10 +92,14 @@ class FrameEncoder(nn.Module):
         self.frozen, self.lr_mult, self.bn_frames, self.added = frozen, lr_mult, bn_frames, added
         self.network: Any = build_network(type, options, image_size, num_frames)
         self.source = named_source(self.network, type, pretrained)
+        self.with_neck = with_neck
         self.source_meta: dict[str, Any] | None = None
         self._register_statistics(mean, std)
         self._unstated_statistics = {name for name, given in (("mean", mean), ("std", std)) if given is None}
         self._resting = self._freeze(frozen, last_blocks, trainable)
+        if frozen_statistics:
+            self.tuning["frozen_statistics"] = True
+            self._resting += tuning.pretrained_norms(self.network, added)
         self.layout = input_layout(self.network)
         self.adapter: Any = None
         if adapter:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from sact_mm.errors import UserError
 
@@ -44,6 +45,12 @@ def last_blocks_weights(network: nn.Module, count: int) -> set[str]:
     names, weights = zip(*network.named_parameters(), strict=True)
     first = next(blocks[-count].parameters())
     return set(names[next(at for at, weight in enumerate(weights) if weight is first) :])
+
+
+def pretrained_norms(network: nn.Module, added: Sequence[str]) -> list[nn.Module]:
+    """List the BatchNorm layers, but for those that were added to the network: they have no statistics yet."""
+    norms = ((name, each) for name, each in network.named_modules() if isinstance(each, _BatchNorm))
+    return [each for name, each in norms if not is_named(f"{name}.weight", added)]
 
 
 def resting_modules(module: nn.Module) -> Iterator[nn.Module]:
