@@ -71,10 +71,22 @@ class EpisodicDataset(Dataset):
             members.setdefault(clip.label, []).append(position)
         self.members = [members[label] for label in sorted(members)]
         self.class_names = [self.data.class_name(label) for label in sorted(members)]
+        if self.data.held_out == "groups":
+            self._fit_few_classes()
         self._check_sizes()
+
+    def _fit_few_classes(self) -> None:
+        """Shrink episodes to a user's few classes: the way everywhere, and in training the shots and queries too."""
+        self.way = min(self.way, max(2, len(self.members)))
+        if self.split == "train" and self.members:
+            clips = min(map(len, self.members))
+            self.shot = min(self.shot, max(1, clips - min(self.query, 2)))  # Two queries, if the config has them.
+            self.query = min(self.query, max(1, clips - self.shot))
 
     def _check_sizes(self) -> None:
         where = f"the {self.split} split of {self.data.root}"
+        if self.split == "val" and not self.members:
+            raise UserError(f"There are no classes in {where}. Train with --no-validate, or prepare it with --classes.")
         if len(self.members) < self.way:
             raise UserError(f"{self.way}-way episodes need {self.way} classes, but {where} has {len(self.members)}.")
         for name, clips in zip(self.class_names, self.members, strict=True):

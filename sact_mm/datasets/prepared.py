@@ -27,7 +27,10 @@ from sact_mm.video import READER_VERSION
 from sact_mm.video.finding import as_stored, frame_files
 from sact_mm.video.reading import misread_by_version_1
 
-DATASETS = ("ucf101", "hmdb51", "kinetics100", "ssv2_small", "ssv2_full", "demo", "custom")
+DATASETS = (
+    *("ucf101", "hmdb51", "kinetics100", "ssv2_small", "ssv2_full", "gym99", "epic_kitchens", "diving48"),
+    *("demo", "custom"),
+)
 INDEX = "index.json"
 FORMAT = 1
 UCF_GROUP = r"^v_.+_g\d+(?=_c\d+)"
@@ -53,6 +56,11 @@ def clip_id(path: str, dataset: str | None) -> str:
 def ids_digest(ids: list[str]) -> str:
     """Return the digest by which a published split is checked."""
     return hashlib.sha256("".join(f"{name}\n" for name in sorted(ids)).encode()).hexdigest()[:12]
+
+
+def is_published(ids: list[str], published: dict[str, Any]) -> bool:
+    """Whether some clips are a whole published split: by their digest, or where none is known by their number."""
+    return ids_digest(ids) == published["digest"] if published["digest"] else len(ids) == published["clips"]
 
 
 @dataclass
@@ -91,11 +99,16 @@ class Row(NamedTuple):
 
 
 class PreparedData:
-    """The folder that ``prepare_data`` writes. Lists written by hand work too; the index is optional."""
+    """The folder that ``prepare_data`` writes. Lists written by hand work too; the index is optional.
+
+    Attributes:
+        held_out: What no two splits share: ``classes``, or for a user's few classes ``groups``.
+    """
 
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
         self.index = read_index(self.root)
+        self.held_out: str = self.index.get("held_out", "classes")
         # Paths are relative to the lists, so they hold when both move. If only the lists moved, they
         # are relative to where the lists were written.
         self._bases = list(dict.fromkeys([os.path.realpath(self.root), *filter(None, [self.index.get("origin")])]))
@@ -107,7 +120,7 @@ class PreparedData:
         return str(label) if self.names is None else self.names[label]
 
     def clips(self, split: str) -> list[ListedClip]:
-        """Read a split. Every file must exist, and no class or file may be in another split too."""
+        """Read a split. Every file must exist, and neither it nor what is held out may be in another split too."""
         listing = self.root / f"{split}.txt"
         if not listing.is_file():
             name = self.root.name if self.root.name in DATASETS else "custom"
@@ -123,6 +136,9 @@ class PreparedData:
                 self._check_apart(listing, rows, other)
         missing = [(row.number, Path(row.path)) for row in rows.values() if not os.path.exists(row.path)]
         refuse_missing(listing, missing, len(rows))
+        return self._listed(rows)
+
+    def _listed(self, rows: dict[str, Row]) -> list[ListedClip]:
         named = self.index.get("clips", {})
         return [
             ListedClip(row.path, row.label, named.get(row.name) or self.records.get(place, {}))
@@ -156,6 +172,8 @@ class PreparedData:
 
         def group(clip: ListedClip) -> str | None:
             place, name = self._place(clip.path), os.path.basename(clip.path)
+            if "recording" in clip.record:  # The pattern and the source's list name recordings, not cut clips.
+                return own.get(place) or clip.record["group"]
             stated = own.get(place) or (pattern and match_group(pattern, name)) or beside.get(place)
             return stated or clip.record.get("group") or (match_group(UCF_GROUP, name) if ucf else None)
 
@@ -183,25 +201,31 @@ class PreparedData:
 
     def ids_digest(self, clips: list[ListedClip]) -> str:
         """Return the digest of some clips' names."""
-        return ids_digest([clip_id(clip.path, self.index.get("dataset")) for clip in clips])
+        return ids_digest(self._ids(clips))
+
+    def _ids(self, clips: list[ListedClip]) -> list[str]:
+        return [clip_id(clip.path, self.index.get("dataset")) for clip in clips]
 
     def describe(self, split: str, clips: list[ListedClip]) -> dict[str, Any]:
         """Say what a split holds, and whether that is the whole published set."""
         name = self.index.get("dataset")
-        digest = self.ids_digest(clips)
+        ids = self._ids(clips)
         published = self.index.get("published", {}).get(split)
-        return {
+        description = {
             "name": name or self.root.name,
             "split": split,
             "classes": len({clip.label for clip in clips}),
             "clips": len(clips),
-            "ids_digest": digest,
+            "ids_digest": ids_digest(ids),
             "digest": value_digest([(self.class_name(clip.label), clip.digest) for clip in clips])[:16],
             "published": published,
-            "complete": None if published is None else digest == published["digest"],
+            "complete": None if published is None else is_published(ids, published),
             "left_out": self.index.get("left_out", {}).get(split, []),
             "frame_store": self.index.get("store"),
         }
+        if self.held_out == "groups":
+            description["held_out"] = "groups"
+        return description
 
     def rows(self, listing: Path) -> dict[str, Row]:
         """Read a list, by each clip's place."""
@@ -217,11 +241,18 @@ class PreparedData:
                 raise UserError(f"{where}: {row.name} already stands on line {first.number}.")
         return rows
 
+    def _kept_apart(self, rows: dict[str, Row]) -> list[str | None]:
+        """Name, for each row, the class or the group that no other split may have."""
+        if self.held_out == "groups":
+            return [group and f"Group {group!r}" for group in self.groups(self._listed(rows))]
+        return [f"Class {self.class_name(row.label)!r}" for row in rows.values()]
+
     def _check_apart(self, listing: Path, rows: dict[str, Row], other: Path) -> None:
-        labels = {row.label for row in rows.values()}
-        for place, row in self.rows(other).items():
-            if row.label in labels or place in rows:
-                what = f"Class {self.class_name(row.label)!r}" if row.label in labels else row.name
+        others = self.rows(other)
+        taken = set(self._kept_apart(rows)) - {None}
+        for (place, row), unit in zip(others.items(), self._kept_apart(others), strict=True):
+            if unit in taken or place in rows:
+                what = unit if unit in taken else row.name
                 raise UserError(f"{what} is in two splits: {listing}, and {other} at line {row.number}.")
 
 

@@ -12,7 +12,8 @@ from PIL import Image
 from sact_mm.datasets import store
 from sact_mm.datasets.lists import SPLITS, read_names
 from sact_mm.datasets.prepare import packing, prepare_data
-from sact_mm.datasets.prepare.sources import LISTS, _published_videos
+from sact_mm.datasets.prepare.official import LISTS
+from sact_mm.datasets.prepare.sources import _published_videos
 from sact_mm.datasets.prepared import PreparedData, ids_digest
 from sact_mm.engine import load_config
 from sact_mm.errors import UserError

@@ -1,4 +1,4 @@
-"""Turning a raw download, or a folder per class, into a prepared data set."""
+"""Turning a raw download, a folder per class or an annotation file into a prepared data set."""
 
 from sact_mm.datasets.prepare.writing import prepare_data
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sact_mm.datasets.lists import SPLITS, Places
-from sact_mm.datasets.prepare.sources import Found
+from sact_mm.datasets.prepare.found import Found
 from sact_mm.datasets.prepared import PreparedData, clip_stamp, read_index
 from sact_mm.errors import UserError
 from sact_mm.utils.files import value_digest
@@ -56,20 +56,26 @@ def check_lists(out: Path, source: Path, found: Found) -> None:
 
 
 def _same_videos(data: PreparedData, source: Path, found: Found) -> bool:
-    """Whether most of the index's clips are from this folder or, by name and size, have moved to it."""
-    clips = [clip for clips in found.clips.values() for clip in clips]
-    paths = {Path(data.locate(name)): record for name, record in data.index["clips"].items()}
-    elsewhere = [(path.name, record["stamp"][0]) for path, record in paths.items() if not path.is_relative_to(source)]
+    """Whether most of the index's videos are from this folder or, by name and size, are among those found.
+
+    For a clip that was cut from a recording, the recording counts.
+    """
+    sizes = {
+        Path(data.locate(record.get("recording", name))): record.get("recording_bytes", record["stamp"][0])
+        for name, record in data.index["clips"].items()
+    }
+    elsewhere = [(path.name, size) for path, size in sizes.items() if not path.is_relative_to(source)]
     if elsewhere:
-        here = {(clip.name, clip_stamp(clip)[0]) for clip in clips if clip.exists()}
+        videos = {found.recordings.get(clip, clip) for _, _, clip in found.entries()}
+        here = {(video.name, clip_stamp(video)[0]) for video in videos if video.exists()}
         elsewhere = [each for each in elsewhere if each not in here]
-    return 2 * len(elsewhere) <= len(paths)
+    return 2 * len(elsewhere) <= len(sizes)
 
 
 def _would_be_written_again(data: PreparedData, found: Found) -> bool:
     """For an index without marks: whether the lists hold its clips, each in the split and class found now."""
     place = Places()
-    planned = {place(clip): (split, name) for split, name in found.classes() for clip in found.clips[name]}
+    planned = {place(clip): (split, name) for split, name, clip in found.entries()}
     listed = {
         where: (split, data.class_name(row.label))
         for split in SPLITS

@@ -1,6 +1,5 @@
 """Checking every clip, and packing its frames into the frame store, in parallel."""
 
-import multiprocessing
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -62,9 +61,8 @@ def _state_size(check: Callable[[Job], Any], jobs: list[Job], out: Path, workers
         raise UserError(f"The frame store does not fit in {out}. Choose another --out, or pass --no-store.")
 
 
-def check_and_pack(jobs: list[Job], out: Path, store: StoreSettings | None, workers: int | None) -> list[Record]:
+def check_and_pack(jobs: list[Job], out: Path, store: StoreSettings | None, workers: int) -> list[Record]:
     """Decode every clip that the store lacks, and return a record for each job."""
-    workers = workers or multiprocessing.cpu_count()
     check = partial(_check, store=store, done=stored_clips(out) if store else {})
     if store is not None:
         _state_size(check, jobs, out, workers)

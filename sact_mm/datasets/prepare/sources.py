@@ -1,40 +1,23 @@
-"""Finding each class's clips in a raw download."""
+"""Finding each class's clips in a raw download, or in a user's own videos."""
 
 import json
+import os
 import re
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from sact_mm.datasets.lists import SPLITS, find_groups, match_group, read_lines, read_names
+from sact_mm.datasets.prepare.cutting import Cutting
+from sact_mm.datasets.prepare.found import ClassLists, Found
+from sact_mm.datasets.prepare.holding_out import hold_out_groups, split_classes
+from sact_mm.datasets.prepare.marked import find_annotated, find_recordings
+from sact_mm.datasets.prepare.official import LISTS, read_diving48, read_epic_kitchens, read_gym99
 from sact_mm.datasets.prepared import UCF_GROUP, PreparedData, clip_id
 from sact_mm.errors import UserError
 from sact_mm.video.finding import canonical, describe, find_classes, find_clips, visible
 
-LISTS = Path(__file__).with_name("splits")
-ClassLists = dict[str, list[str]]
-
-
-@dataclass
-class Found:
-    """What a source holds.
-
-    Attributes:
-        splits: The class names of each split.
-        clips: The clips of each class.
-        expected: How many clips each class should have, where a list says so.
-        groups: The recording that each clip was cut from, where known.
-    """
-
-    splits: ClassLists
-    clips: dict[str, list[Path]]
-    expected: dict[str, int] = field(default_factory=dict)
-    groups: dict[Path, str] = field(default_factory=dict)
-
-    def classes(self) -> list[tuple[str, str]]:
-        """List the split and name of each class, in the order of their labels."""
-        return [(split, name) for split in SPLITS for name in self.splits[split]]
+MARKED = {"gym99": read_gym99, "epic_kitchens": read_epic_kitchens}
+# Data sets whose clips' names say which recording they come from.
+GROUP_PATTERNS = {"ucf101": UCF_GROUP, "diving48": r"^.+(?=_\d+(?:\.|$))"}
 
 
 def read_class_lists(folder: Path) -> ClassLists:
@@ -52,15 +35,6 @@ def read_class_lists(folder: Path) -> ClassLists:
     if not any(splits.values()):
         raise UserError(f"The class lists in {folder} are empty.")
     return splits
-
-
-def _split_classes(names: list[str]) -> ClassLists:
-    """Give a fifth of the classes to validation and a fifth to test; with under 15, test on all."""
-    if len(names) < 15:
-        return {"train": [], "val": [], "test": names}
-    mixed = sorted(names, key=lambda name: zlib.crc32(name.encode(errors="replace")))
-    held = max(5, len(names) // 5)
-    return {"train": sorted(mixed[2 * held :]), "val": sorted(mixed[held : 2 * held]), "test": sorted(mixed[:held])}
 
 
 def _loose(name: str) -> str:
@@ -138,27 +112,43 @@ def _by_id(dataset: str, source: Path, splits: ClassLists, videos: dict[str, lis
     return Found(splits, found, {name: len(ids) for name, ids in wanted.items()})
 
 
-def find_source(dataset: str, source: Path, classes: Path | None, group_pattern: str | None) -> Found:
-    """Find a data set's clips below ``source``. ``classes`` replaces the published class lists."""
+def _find_clips(dataset: str, source: Path, splits: ClassLists | None, cutting: Cutting) -> Found:
+    if dataset == "custom" and source.is_file():
+        return find_annotated(source, splits, cutting)
     if not source.is_dir():
         raise UserError(f"{source} is not a folder. Give the folder that the download unpacks to.")
-    if dataset in ("custom", "demo") and classes is None:
+    if dataset in ("custom", "demo") and splits is None:
         clips = find_classes(source)
-        found = Found(_split_classes(list(clips)), clips)
-    else:
-        splits = read_class_lists(classes or LISTS / dataset)
-        listed: dict[str, Callable[[], dict[str, list[str]]]] = {
-            "kinetics100": lambda: _published_videos(dataset),
-            "ssv2_small": lambda: _published_videos(dataset),
-            "ssv2_full": lambda: _ssv2_full_videos(source, splits),
-        }
-        if dataset in listed:
-            found = _by_id(dataset, source, splits, listed[dataset]())
-        else:
-            found = Found(splits, _class_folders(source, splits))
+        return Found(split_classes(list(clips)), clips)
+    if dataset in MARKED:
+        marked = MARKED[dataset](source)
+        return find_recordings(source, marked.ranges, splits or marked.splits, cutting)
+    if dataset == "diving48":
+        published, videos = read_diving48(source)
+        return _by_id(dataset, source, splits or published, videos)
+    splits = splits or read_class_lists(LISTS / dataset)
+    if dataset in ("kinetics100", "ssv2_small"):
+        return _by_id(dataset, source, splits, _published_videos(dataset))
+    if dataset == "ssv2_full":
+        return _by_id(dataset, source, splits, _ssv2_full_videos(source, splits))
+    return Found(splits, _class_folders(source, splits))
+
+
+def find_source(
+    dataset: str, source: Path, classes: Path | None, group_pattern: str | None, cutting: Cutting, *, test_only: bool
+) -> Found:
+    """Find a data set's clips in a folder or an annotation file. ``classes`` replaces the published class lists."""
+    if dataset == "custom" and not source.exists():
+        raise UserError(f"{source} does not exist. Give a folder with a folder per class, or an annotation file.")
+    found = _find_clips(dataset, source, read_class_lists(classes) if classes else None, cutting)
     if classes is not None:
         _check_listed(classes, source, found)
-    return _with_groups(found, dataset, source, group_pattern)
+    _add_groups(found, dataset, source, group_pattern)
+    if test_only:
+        found.splits = {"train": [], "val": [], "test": sorted(found.class_names())}
+    elif dataset == "custom" and classes is None and not found.splits["train"]:
+        hold_out_groups(found)
+    return found
 
 
 def find_listed(data: PreparedData, dataset: str, source: Path, group_pattern: str | None) -> Found:
@@ -166,21 +156,37 @@ def find_listed(data: PreparedData, dataset: str, source: Path, group_pattern: s
     found = Found({split: [] for split in SPLITS}, {})
     for split in SPLITS:
         for clip in data.clips(split) if (data.root / f"{split}.txt").is_file() else ():
-            name = data.class_name(clip.label)
-            if name not in found.clips:
+            name, path = data.class_name(clip.label), Path(clip.path)
+            if name not in found.splits[split]:
                 found.splits[split].append(name)
-            found.clips.setdefault(name, []).append(Path(clip.path))
+            found.clips.setdefault(name, []).append(path)
+            if data.held_out == "groups":
+                found.held_out[path] = split
+            if "recording" in clip.record:
+                found.recordings[path] = Path(data.locate(clip.record["recording"]))
     if not found.clips:
         raise UserError(f"--keep-lists needs train.txt, val.txt or test.txt in {data.root}, with some clips.")
-    return _with_groups(found, dataset, source, group_pattern)
-
-
-def _with_groups(found: Found, dataset: str, source: Path, pattern: str | None) -> Found:
-    everything = [clip for clips in found.clips.values() for clip in clips]
-    found.groups = find_groups(source, everything, pattern)
-    if dataset == "ucf101" and not found.groups:
-        found.groups = {clip: group for clip in everything if (group := match_group(UCF_GROUP, clip.name))}
+    _add_groups(found, dataset, source, group_pattern)
     return found
+
+
+def source_folder(source: Path) -> Path:
+    """Return the source, or the folder of an annotation file."""
+    return source.parent if source.is_file() else source
+
+
+def _add_groups(found: Found, dataset: str, source: Path, pattern: str | None) -> None:
+    """A clip that is cut from a recording has that recording's stated group, or else the recording as its group."""
+    folder = source_folder(source)
+    videos = {clip: found.recordings.get(clip, clip) for _, _, clip in found.entries()}
+    stated = find_groups(folder, list(dict.fromkeys(videos.values())), pattern)
+    if dataset in GROUP_PATTERNS and not stated:
+        stated = {clip: group for clip in videos if (group := match_group(GROUP_PATTERNS[dataset], clip.name))}
+    for clip, video in videos.items():
+        if video in stated:
+            found.groups[clip] = stated[video]
+        elif clip in found.recordings:
+            found.groups[clip] = Path(os.path.relpath(video, folder)).as_posix()
 
 
 def _check_listed(classes: Path, source: Path, found: Found) -> None:
@@ -188,4 +194,5 @@ def _check_listed(classes: Path, source: Path, found: Found) -> None:
         path = classes / f"{split}_classes.txt"
         for number, name in read_lines(path):
             if not found.clips[canonical(name)]:
-                raise UserError(f"{path}, line {number}: no clips of class {name!r} were found; {describe(source)}.")
+                place = f"; {describe(source)}" if source.is_dir() else f" in {source}"
+                raise UserError(f"{path}, line {number}: no clips of class {name!r} were found{place}.")
