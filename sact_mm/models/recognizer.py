@@ -87,7 +87,8 @@ class FewShotRecognizer(BaseModel):
     @property
     def needs_training(self) -> bool:
         """Whether any weight is random until a checkpoint is loaded."""
-        parts = (part for part in self.children() if part is not self.backbone)
+        loaded = [self.backbone, self.neck] if self.backbone.with_neck else [self.backbone]
+        parts = (part for part in self.children() if part not in loaded)
         return not self.backbone.pretrained_whole or any(w.requires_grad for part in parts for w in part.parameters())
 
     def init_weights(self) -> None:
