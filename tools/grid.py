@@ -16,6 +16,15 @@ def main() -> None:
     parser.add_argument(
         "--shots", nargs="+", default=[], type=cli.positive, help="tested at each, and trained by its recipe"
     )
+    parser.add_argument("--ways", nargs="+", default=[], type=cli.positive, help="also test the weights at each")
+    parser.add_argument(
+        "--test-on", nargs="+", default=[], metavar="FOLDER", help="also test them on each folder of prepared data"
+    )
+    parser.add_argument("--open-set", action="store_true", help="make those further tests open-set ones")
+    parser.add_argument(
+        "--after", nargs="+", default=[], metavar="CONFIG", help="stages that train first; each hands on its backbone"
+    )
+    parser.add_argument("--with-neck", action="store_true", help="a stage hands on its neck too")
     parser.add_argument("--seeds", nargs="+", default=[0], type=cli.seed, help="training seeds (default: 0)")
     parser.add_argument(
         "--rerun-changed",
@@ -24,12 +33,18 @@ def main() -> None:
     )
     cli.add_config_options(parser)
     args = parser.parse_args()
+    if args.with_neck and not args.after:
+        parser.error("--with-neck needs --after")
 
     from sact_mm.experiments.cells import plan_cells
     from sact_mm.experiments.grid import run_grid
+    from sact_mm.experiments.retests import plan_retests
 
     axes = args.heads, args.backbones, args.modes, args.shots, args.cfg_options
-    cells = [cell for config in args.configs for cell in plan_cells(config, *axes)]
+    cells = []
+    for config in args.configs:
+        for cell in plan_cells(config, *axes, args.after, args.with_neck):
+            cells += [cell, *plan_retests(cell, args.test_on, args.ways, args.open_set)]
     print(run_grid(cells, args.seeds, args.out, rerun_changed=args.rerun_changed))
 
 

@@ -15,6 +15,12 @@ def main() -> None:
     parser.add_argument("checkpoint", nargs="?", help="not needed for a head without weights on a pretrained backbone")
     parser.add_argument("--way", type=cli.positive, help="classes in an episode")
     parser.add_argument("--shot", type=cli.positive, help="support clips of each class")
+    parser.add_argument(
+        "--class-shots", nargs="+", type=cli.positive, metavar="SHOT", help="unequal shots: one for each class"
+    )
+    parser.add_argument(
+        "--open-set", action="store_true", help="add queries of other classes; report AUROC, AUPR, OSCR"
+    )
     parser.add_argument("--episodes", type=cli.positive, help="episodes to score")
     parser.add_argument("--seed", type=cli.seed, help="chooses the episodes (default: 0)")
     parser.add_argument(
@@ -56,6 +62,8 @@ def main() -> None:
         work_dir=args.work_dir,
         way=args.way,
         shot=args.shot,
+        class_shots=args.class_shots,
+        open_set=args.open_set,
         episodes=args.episodes,
         seed=args.seed,
         vary=parse_options(args.vary),

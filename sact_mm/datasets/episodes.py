@@ -52,6 +52,14 @@ def draw_episode(
     return Episode(np.array(classes), clips[:, :shot], clips[:, shot:], int(rng.random() * 2**32))
 
 
+def draw_unknown(members: Sequence[Sequence[int]], episode: Episode, count: int) -> list[int]:
+    """Draw queries for an open set: each a random clip of a random class that is not the episode's."""
+    rng = random.Random(episode.seed)
+    others = [clips for position, clips in enumerate(members) if position not in episode.classes]
+    classes = [others[int(rng.random() * len(others))] for _ in range(count)]
+    return [_sample(rng, clips, 1)[0] for clips in classes]
+
+
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators that MMAction2's transforms draw from, and restore them afterwards."""

@@ -10,6 +10,8 @@ FORMAT = 1
 Result = dict[str, Any]
 EPISODE_KEYS = ("way", "shot", "query", "episodes", "seed")
 FIGURES = ("accuracy", "ci95", "per_episode", "unshared")
+# The figures of an open set, each with its heading in a table.
+OPEN_SET = {"auroc": "AUROC", "aupr": "AUPR", "oscr": "OSCR"}
 RUN_KEYS = ("format", "name", "episodes_digest", "data", "config", "checkpoint", "untrained", "precision")
 
 
@@ -84,9 +86,19 @@ def data_caveats(result: Result) -> list[str]:
     return found
 
 
+def shot_label(result: Result) -> str:
+    """Write a result's shot, as ``5`` or, where classes have unequal ones, as ``1/3/5``."""
+    return "/".join(map(str, result.get("class_shots") or [result["shot"]]))
+
+
+def task_label(result: Result) -> str:
+    """Say what an episode asks beside its way: ``5-shot``, or ``5-shot open-set``."""
+    return f"{shot_label(result)}-shot open-set" if result.get("open_set") else f"{shot_label(result)}-shot"
+
+
 def describe_episodes(result: Result) -> str:
     """Say which episodes a result covers, and whether the data was the published set."""
-    size = f"{result['way']}-way {result['shot']}-shot, {result['episodes']} episodes"
+    size = f"{result['way']}-way {task_label(result)}, {result['episodes']} episodes"
     return "; ".join([f"{size} of {data_label(result)} {result['data']['split']}", *data_caveats(result)])
 
 
@@ -95,6 +107,9 @@ def describe_result(result: Result) -> str:
     text = f"accuracy {result['accuracy']:.2f} ± {result['ci95']:.2f} ({describe_episodes(result)})"
     if found := marks(result):
         text += f", with {', '.join(found)}"
+    if areas := result.get("open_set"):
+        figures = (f"{name} {areas[key]['mean']:.2f} ± {areas[key]['ci95']:.2f}" for key, name in OPEN_SET.items())
+        text += f"\n{', '.join(figures)}"
     if part := result["unshared"]:
         text += (
             f"\n{part['accuracy']:.2f} ± {part['ci95']:.2f} on the {part['share']:.1f}% of queries "

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 Z95 = 1.96
+# Fills up the support of a class that has fewer shots than the others.
+NO_CLIP = -1
 
 
 def mean_and_ci95(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
@@ -18,7 +20,7 @@ class Outcomes(NamedTuple):
 
     Attributes:
         classes: Positions in the split's classes, ``(episode, way)``.
-        support: Positions in the split's clips, ``(episode, way, shot)``.
+        support: Positions in the split's clips, ``(episode, way, shot)``, or ``NO_CLIP``.
         query: Likewise, ``(episode, way, query)``.
         predicted: The label given to each query, ``(episode, way, query)``. The right one is its row.
     """
@@ -56,8 +58,8 @@ class Outcomes(NamedTuple):
         Returns:
             ``accuracy``, ``ci95`` and the ``share`` of all queries, in percent; None if no query counts.
         """
-        sources = groups[self.support].reshape(len(self.support), 1, 1, -1)
-        clean = (groups[self.query][..., None] != sources).all(-1)
+        support = self.support.reshape(len(self.support), 1, 1, -1)
+        clean = ((groups[self.query][..., None] != groups[support]) | (support == NO_CLIP)).all(-1)
         if not clean.any():
             return None
         right, counts = (self.correct & clean).sum((1, 2)), clean.sum((1, 2))

@@ -1,4 +1,4 @@
-"""Varying a config: heads x backbones x frozen or fine-tuned x shots."""
+"""Varying a config: heads x backbones x frozen or fine-tuned x shots, perhaps after earlier stages."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from mmengine.config import Config
 
-from sact_mm.engine.checkpoints import build_model
+from sact_mm.engine.checkpoints import BEST, build_model
 from sact_mm.engine.config import config_name, load_config, override, parse_options
 from sact_mm.errors import UserError
 from sact_mm.experiments.labels import backbone_label, method_label, partly_tuned
@@ -25,6 +25,8 @@ class Cell:
     Attributes:
         name: Head, backbone and mode, as in its folders' names.
         head: A label for the table; ``backbone`` and ``mode`` are too.
+        earlier: The stage whose backbone it starts from, with its neck too if ``with_neck`` is set.
+        retested: The cell whose weights it only tests again. It then lies in a ``subfolder`` of that cell's.
     """
 
     name: str
@@ -32,13 +34,37 @@ class Cell:
     backbone: str
     mode: str
     cfg: Config
+    earlier: "Cell | None" = None
+    with_neck: bool = False
+    retested: "Cell | None" = None
+    subfolder: str = ""
 
     @property
     def shot(self) -> int:
         return self.cfg.test_dataloader.dataset.shot
 
     def folder(self, out: Path, seed: int) -> Path:
-        return out / f"{self.name}_{self.shot}shot_seed{seed}"
+        return out / f"{self.name}_{self.shot}shot_seed{seed}" / self.subfolder
+
+    def checkpoint(self, out: Path, seed: int) -> Path | None:
+        """Name the checkpoint that is tested, if there is one."""
+        if self.retested:
+            return self.retested.checkpoint(out, seed)
+        return self.folder(out, seed) / BEST if self.trains else None
+
+    def config(self, out: Path, seed: int) -> Config:
+        """Return the config of one seed, which starts from the earlier stage's run of that seed."""
+        cfg = deepcopy(self.cfg)
+        if self.earlier:
+            cfg.model.backbone.pop("init_cfg", None)
+            cfg.model.backbone.pretrained = str(self.earlier.checkpoint(out, seed))
+            if self.with_neck:
+                cfg.model.backbone.with_neck = True
+        return cfg
+
+    def with_stages(self) -> list["Cell"]:
+        """List the cells that must run before this one, and then itself."""
+        return [*(self.earlier.with_stages() if self.earlier else []), self]
 
     @cached_property
     def model(self) -> FewShotRecognizer:
@@ -48,7 +74,12 @@ class Cell:
 
     @property
     def trains(self) -> bool:
-        return any(weight.requires_grad for weight in self.model.parameters())
+        return not self.retested and any(weight.requires_grad for weight in self.model.parameters())
+
+    @property
+    def has_seeds(self) -> bool:
+        """Whether any training lies behind its weights."""
+        return self.retested.has_seeds if self.retested else self.trains or self.earlier is not None
 
 
 def _part(kind: str, name: str) -> Config:
@@ -115,6 +146,25 @@ def _labels(cfg: Config) -> tuple[str, str]:
     return method_label(cfg.model), backbone_label(cfg.model.backbone)
 
 
+def _shapes(part: torch.nn.Module | None) -> dict[str, torch.Size] | None:
+    return None if part is None else {name: weight.shape for name, weight in part.state_dict().items()}
+
+
+def _follow(cell: Cell, earlier: Cell, with_neck: bool) -> None:
+    """Make a cell start from an earlier stage. One that has no neck takes only the backbone."""
+    if not earlier.trains:
+        raise UserError(f"The stage {earlier.name} has no weights to train, so nothing can start from it.")
+    if cell.cfg.get("load_from"):
+        raise UserError(f"{cell.name} sets load_from, which would replace the weights of the stage {earlier.name}.")
+    cell.earlier, cell.with_neck = earlier, with_neck and cell.model.neck is not None
+    if _shapes(cell.model.backbone.network) != _shapes(earlier.model.backbone.network):
+        raise UserError(f"{cell.name} cannot start from the stage {earlier.name}: their backbones differ.")
+    if cell.with_neck and _shapes(cell.model.neck) != _shapes(earlier.model.neck):
+        raise UserError(f"{cell.name} cannot take the neck of the stage {earlier.name}, which has none like its own.")
+    cell.name, cell.head = f"{cell.name}_after_{earlier.name}", f"{cell.head} after {earlier.head}"
+    cell.backbone = earlier.backbone
+
+
 def plan_cells(
     config: str,
     heads: Sequence[str],
@@ -122,8 +172,13 @@ def plan_cells(
     modes: Sequence[str],
     shots: Sequence[int],
     options: Sequence[str],
+    stages: Sequence[str] = (),
+    with_neck: bool = False,
 ) -> Iterator[Cell]:
-    """Vary a config. An axis left empty keeps the config's own value; ``options`` apply last."""
+    """Vary a config. An axis left empty keeps the config's own value; ``options`` apply last.
+
+    ``stages`` are the configs that train before it, in order. They take its backbone axis and its ``options``.
+    """
     base = load_config(config)
     own_head, _, rest = config_name(base).partition("_")
     for backbone, mode, head, shot in product(backbones or [""], modes or [""], heads or [""], shots or [0]):
@@ -147,4 +202,7 @@ def plan_cells(
         tuning = "partly tuned" if partly_tuned(cfg.model.backbone) else mode
         cell = Cell("_".join([*names, mode]), method, network, tuning, cfg)
         cfg.train_cfg.cached_features &= cell.model.backbone.fixed
+        if stages:
+            (earlier,) = plan_cells(stages[-1], [], [backbone], [], [], options, stages[:-1], with_neck)
+            _follow(cell, earlier, with_neck)
         yield cell

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sact_mm.errors import UserError
-from sact_mm.evaluation.compare import EPISODE_KEYS, Result, describe_episodes, read_result
+from sact_mm.evaluation.compare import EPISODE_KEYS, OPEN_SET, Result, describe_episodes, read_result, task_label
 from sact_mm.evaluation.outcomes import mean_and_ci95
 from sact_mm.experiments.runs import INTERVAL_NOTE, group_seeds
 from sact_mm.experiments.settings import describe_settings, differing_keys, telling_keys
@@ -18,6 +18,8 @@ HEADER = ("Run", "Accuracy", "Paired difference to the first", "Deviation over s
 def _check_paired(first: Result, other: Result) -> None:
     if other["episodes_digest"] != first["episodes_digest"]:
         causes = [f"{key} is {first[key]} and {other[key]}" for key in EPISODE_KEYS if first[key] != other[key]]
+        if first["shot"] == other["shot"] and task_label(first) != task_label(other):
+            causes.append(f"they are {task_label(first)} and {task_label(other)}")
         if first["data"]["digest"] != other["data"]["digest"]:
             causes.append("the clips differ")
         raise UserError(f"{first['path']} and {other['path']} ran on different episodes: {'; '.join(causes)}.")
@@ -28,7 +30,7 @@ def compare(paths: Sequence[str | Path]) -> str:
     results = [read_result(path) for path in paths]
     for other in results[1:]:
         _check_paired(results[0], other)
-    groups = group_seeds(results)
+    groups, areas = group_seeds(results), OPEN_SET if results[0].get("open_set") else {}
     rows, notes = [], [f"{describe_episodes(results[0])}.", INTERVAL_NOTE]
     for group in groups:
         label, remarks = group.first["name"], group.doubts()
@@ -39,9 +41,11 @@ def compare(paths: Sequence[str | Path]) -> str:
                 remarks.insert(0, describe_settings(group.settings, keys))
         if remarks:
             notes.append(f"{group.marked(label)}: {'; '.join(remarks)}.")
-        paired = mean_and_ci95(group.per_episode - groups[0].per_episode)
+        paired = mean_and_ci95(group.per_episode() - groups[0].per_episode())
         difference = "-" if group is groups[0] else "{:+.2f} ± {:.2f}".format(*paired)
         parts = [run["unshared"] for run in group.runs]
         unshared = f"{np.mean([part['accuracy'] for part in parts]):.2f}" if all(parts) else "-"
-        rows.append([group.marked(label), group.accuracy_cell(), difference, group.seeds_cell(), unshared])
-    return markdown_table(HEADER, rows, notes)
+        rows.append(
+            [group.marked(label), group.cell(), difference, group.seeds_cell(), unshared, *map(group.cell, areas)]
+        )
+    return markdown_table([*HEADER, *areas.values()], rows, notes)

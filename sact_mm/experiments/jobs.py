@@ -1,6 +1,6 @@
 """The ``train`` and ``test`` commands as functions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -82,6 +82,8 @@ def test(
     work_dir: str | Path | None = None,
     way: int | None = None,
     shot: int | None = None,
+    class_shots: Sequence[int] | None = None,
+    open_set: bool = False,
     episodes: int | None = None,
     seed: int | None = None,
     vary: Mapping[str, Any] | None = None,
@@ -91,6 +93,10 @@ def test(
 ) -> FewShotRunner:
     """Test, with the arguments of the ``test`` command. The figures are in ``runner.test_loop.results``."""
     cfg = deepcopy(cfg)
+    if class_shots:
+        way, shot = way or len(class_shots), shot or max(class_shots)
+        override(cfg, {"test_cfg.class_shots": list(class_shots)})
+    _set_given(cfg, {"test_cfg.open_set": open_set or None})
     sizes = {"way": way, "shot": shot, "episodes": episodes, "seed": seed}
     _set_given(cfg, {f"test_dataloader.dataset.{name}": value for name, value in sizes.items()})
     _set_given(cfg, {"allow_seen_classes": allow_seen_classes or None})

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sact_mm.evaluation.compare import Result
-from sact_mm.experiments.settings import training_config
+from sact_mm.experiments.settings import earlier_stages, training_config
 
 
 def _type(part: Mapping[str, Any]) -> str:
@@ -52,4 +52,7 @@ def model_labels(result: Result) -> tuple[str, str, str]:
         tuning = "partly tuned" if checkpoint else "frozen"
     else:
         tuning = "frozen" if not checkpoint or recipe.get("frozen", backbone.get("frozen")) else "fine-tuned"
-    return method_label(result["config"]["model"]), backbone_label(backbone), tuning
+    models = [result["config"]["model"], *(stage["config"]["model"] for stage in earlier_stages(result))]
+    if len(models) > 1:  # The backbone is named by the weights that the first stage began with.
+        backbone = {**backbone, **{key: models[-1]["backbone"].get(key) for key in ("pretrained", "init_cfg")}}
+    return " after ".join(map(method_label, models)), backbone_label(backbone), tuning

@@ -6,20 +6,21 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from sact_mm.errors import UserError
-from sact_mm.evaluation.compare import Result, marks
+from sact_mm.evaluation.compare import OPEN_SET, Result, marks, other_data
 from sact_mm.evaluation.outcomes import mean_and_ci95
+from sact_mm.experiments.latex import SIGNATURE, Figure, Line, latex_page_table
 from sact_mm.experiments.paper import Column, Row
 from sact_mm.experiments.runs import INTERVAL_NOTE, Seeds
-from sact_mm.utils.tables import csv_table, latex_table, latex_text, markdown_table
+from sact_mm.utils.tables import csv_table, markdown_table
 
 LABELS = ("Method", "Backbone", "Tuning")
 COSTS = ("Params (M)", "GFLOPs, clip", "GFLOPs, matching")
-LATEX_START = r"% Written by `sact table`. It needs \usepackage{booktabs}."
+LATEX_COSTS = (["Params", "(M)"], ["GFLOPs", "clip"], ["GFLOPs", "match"])
 # A format's suffix, and how its files begin.
 FORMATS = {
     "markdown": (".md", "| Method | Backbone | Tuning |"),
     "csv": (".csv", "\ufeffmethod,backbone,tuning,"),
-    "latex": (".tex", LATEX_START),
+    "latex": (".tex", SIGNATURE),
 }
 
 
@@ -52,28 +53,41 @@ def choose_format(name: str | None, out: Path | None) -> str:
     return fitting[out.suffix.lower()]
 
 
-def _figure(value: int | None, unit: float) -> str:
+def _cost(value: int | None, unit: float) -> str:
     if value is None:
         return "-"
     scaled = value / unit
     return f"{scaled:.1f}" if scaled >= 1 else f"{scaled:.2g}" if scaled >= 1e-3 or not value else "<0.001"
 
 
-def _cells(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None) -> tuple[list[list[str]], list[str]]:
+def _figures(column: Column) -> dict[str, str]:
+    """Map the figures that a set of episodes gives to their headings."""
+    return {"accuracy": "Acc.", **OPEN_SET} if column.open_set else {"accuracy": ""}
+
+
+def _cell(row: Row, rows: Sequence[Row], column: Column, figure: str) -> Figure | None:
+    """Only results with the same marks compete for the best figure, and one that has no rival is not the best."""
+    if (runs := row.cells.get(column.digest)) is None:
+        return None
+    in_column = [other.cells[column.digest] for other in rows if column.digest in other.cells]
+    rivals = [other for other in in_column if marks(other.first) == marks(runs.first)]
+    mean, ci95 = mean_and_ci95(runs.per_episode(figure))
+    highest = max(float(other.per_episode(figure).mean()) for other in rivals)
+    best = len(rivals) > 1 and round(mean, 1) == round(highest, 1)
+    return Figure(mean, ci95, runs.deviation(figure), len(runs.runs), best)
+
+
+def _lines(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None) -> tuple[list[Line], list[str]]:
     """Return the table's body, and the notes that go under it."""
     letters: dict[str, str] = {}
     body, (way, shot, query) = [], max(_size(runs) for row in rows for runs in row.cells.values())
     for row in rows:
-        remarks, cells = row.remarks, []
-        for column in columns:
-            if (runs := row.cells.get(column.digest)) is None:
-                cells.append("-")
-            else:
-                seeds = "" if runs.deviation is None else f" (sd {runs.deviation:.1f}, n={len(runs.runs)})"
-                cells.append(runs.accuracy_cell(1) + seeds)
+        remarks, cost_cells = row.remarks, []
+        figures = [_cell(row, rows, column, figure) for column in columns for figure in _figures(column)]
         if count:
-            costs = count({**next(iter(row.cells.values())).first, "way": way, "shot": shot, "query": query})
-            cells += [_figure(costs.parameters, 1e6), _figure(costs.clip, 1e9), _figure(costs.matching, 1e9)]
+            size = {"way": way, "shot": shot, "class_shots": None, "query": query}
+            costs = count({**next(iter(row.cells.values())).first, **size})
+            cost_cells = [_cost(costs.parameters, 1e6), _cost(costs.clip, 1e9), _cost(costs.matching, 1e9)]
             remarks += filter(None, [costs.doubt])
         for remark in remarks:
             letters.setdefault(remark, ascii_lowercase[len(letters) % 26] * (1 + len(letters) // 26))
@@ -82,10 +96,12 @@ def _cells(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None
             label += f", with {', '.join(row.marks)}"
         if remarks:
             label += f" ({', '.join(letters[remark] for remark in remarks)})"
-        body.append([label, row.backbone, row.tuning, *cells])
+        body.append(Line(label, row.backbone, row.tuning, figures, cost_cells))
     notes = [f"Accuracy in percent. {INTERVAL_NOTE}"]
-    if any(runs.deviation is not None for row in rows for runs in row.cells.values()):
+    if any(len(runs.runs) > 1 for row in rows for runs in row.cells.values()):
         notes.append("sd is the deviation over n training seeds.")
+    if any(column.open_set for column in columns):
+        notes.append("In an open set, accuracy is that of the known queries, and the areas are those of the top logit.")
     if count:
         notes.append(
             "GFLOPs count a multiply-add as two: to embed one clip, and to match the embeddings of a "
@@ -94,11 +110,15 @@ def _cells(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None
     for note in dict.fromkeys(column.note for column in columns):
         titles = [f"{column.data} {column.task}" for column in columns if column.note == note]
         notes.append(f"{'Each column' if len(titles) == len(columns) else ', '.join(titles)}: {note}.")
-    return body, notes + [f"({letter}) For this row, {remark}." for remark, letter in letters.items()]
+    return body, notes + [f"({letter}) For this row, {remark.removesuffix('.')}." for remark, letter in letters.items()]
 
 
 def _size(runs: Seeds) -> tuple[int, int, int]:
     return runs.first["way"], runs.first["shot"], runs.first["query"]
+
+
+def _rounded(*figures: float | None) -> list[float | None]:
+    return [None if figure is None else round(figure, 4) for figure in figures]
 
 
 def _csv(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None) -> str:
@@ -107,33 +127,44 @@ def _csv(rows: Sequence[Row], columns: Sequence[Column], count: Counter | None) 
     header += ["seeds", "seed_deviation"]
     if count:
         header += ["parameters", "clip_flops", "matching_flops"]
-    header += ["marks", "notes"]
+    header += ["marks", "notes", "class_shots", "other_training_data", "shared_classes"]
+    header += [name for figure in OPEN_SET for name in (figure, f"{figure}_ci95")]
     lines = []
     for row in rows:
         for column in (column for column in columns if column.digest in row.cells):
             runs = row.cells[column.digest]
-            costs = count(runs.first) if count else Costs()
-            figures = [*mean_and_ci95(runs.per_episode), len(runs.runs), runs.deviation]
-            lines.append(
-                [
-                    *(*row[:3], column.data, *_size(runs), runs.first["episodes"], runs.first["seed"]),
-                    *(None if figure is None else round(figure, 4) for figure in figures),
-                    *(costs[:3] if count else ()),
-                    "; ".join(marks(runs.first)),
-                    "; ".join(filter(None, [column.note, *row.remarks, costs.doubt])),
-                ]
-            )
+            result, costs = runs.first, count(runs.first) if count else Costs()
+            line = [*row[:3], column.data, *_size(runs), result["episodes"], result["seed"]]
+            line += _rounded(*mean_and_ci95(runs.per_episode()), len(runs.runs), runs.deviation())
+            if count:
+                line += costs[:3]
+            line += ["; ".join(marks(result)), "; ".join(filter(None, [column.note, *row.remarks, costs.doubt]))]
+            seen = result.get("seen_classes")
+            line += [" ".join(map(str, result.get("class_shots") or [])), "; ".join(other_data(result))]
+            line.append(None if seen is None else len(seen))
+            for figure in OPEN_SET:
+                line += _rounded(*mean_and_ci95(runs.per_episode(figure))) if column.open_set else [None, None]
+            lines.append(line)
     return csv_table(header, lines)
+
+
+def _markdown_cell(figure: Figure | None) -> str:
+    if figure is None:
+        return "-"
+    return f"{figure.mean:.1f} ± {figure.ci95:.1f}" + (f" ({figure.seeds_text})" if figure.seeds_text else "")
 
 
 def lay_out(rows: Sequence[Row], columns: Sequence[Column], kind: str, count: Counter | None) -> str:
     """Return the text of a file in one of ``FORMATS``, with costs if there is a way to ``count`` them."""
     if kind == "csv":
         return _csv(rows, columns, count)
-    (body, notes), costs = _cells(rows, columns, count), COSTS if count else ()
+    lines, notes = _lines(rows, columns, count)
+    headings = [
+        list(filter(None, [each.data, each.task, name])) for each in columns for name in _figures(each).values()
+    ]
     if kind == "markdown":
-        return markdown_table([*LABELS, *(f"{each.data} {each.task}" for each in columns), *costs], body, notes) + "\n"
-    spans = [""] * len(LABELS) + [column.data for column in columns] + [""] * len(costs)
-    table = latex_table([*LABELS, *(column.task for column in columns), *costs], body, len(LABELS), spans)
-    footnotes = "".join(f"{latex_text(note)}\\par\n" for note in notes)
-    return f"{LATEX_START}\n{table}\n\\par\\smallskip{{\\footnotesize\\raggedright\n{footnotes}}}\n"
+        body = [[*line[:3], *map(_markdown_cell, line.figures), *line.costs] for line in lines]
+        return markdown_table([*LABELS, *map(" ".join, headings), *(COSTS if count else ())], body, notes) + "\n"
+    if any(figure and figure.best for line in lines for figure in line.figures):
+        notes[0] += " Bold is the best of a column, among results under the same conditions."
+    return latex_page_table([*headings, *(LATEX_COSTS if count else ())], lines, notes)

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from sact_mm.errors import UserError
-from sact_mm.evaluation.compare import EPISODE_KEYS, Result, data_caveats, data_label, marks, other_data, read_result
+from sact_mm.evaluation.compare import (
+    EPISODE_KEYS,
+    Result,
+    data_caveats,
+    data_label,
+    marks,
+    other_data,
+    read_result,
+    task_label,
+)
 from sact_mm.experiments.labels import model_labels
 from sact_mm.experiments.runs import Seeds, group_seeds, training_seed
 from sact_mm.experiments.settings import config_settings, describe_settings, differing_keys, run_settings, telling_keys
@@ -22,6 +31,7 @@ class Column(NamedTuple):
     task: str
     digest: str
     note: str
+    open_set: bool
 
 
 class Row(NamedTuple):
@@ -38,9 +48,13 @@ class Row(NamedTuple):
 
     @property
     def remarks(self) -> list[str]:
-        """Say what could not be checked, and in what the model is not the same along the row."""
+        """Say what could not be checked, which classes were shared, and what differs along the row."""
         cells = list(self.cells.values())
         found = list(dict.fromkeys(doubt for cell in cells for doubt in cell.doubts()))
+        for result in (cell.first for cell in cells if cell.first.get("seen_classes")):
+            shared = f"training had {len(result['seen_classes'])} of the test classes of {data_label(result)}"
+            if shared not in found:
+                found.append(shared)
         for key in differing_keys([cell.settings for cell in cells]):
             # Each data set may have files of its own, but one file should have one content.
             contents = {cell.settings[key] for cell in cells if key.startswith("files.") and key in cell.settings}
@@ -79,8 +93,8 @@ def _is_kept(path: Path) -> bool:
     return path.name.removeprefix("results.").removesuffix(".json").isdecimal()
 
 
-def _task(result: Result) -> tuple[int, int]:
-    return result["way"], result["shot"]
+def _task(result: Result) -> tuple[int, int, str]:
+    return result["way"], result["shot"], task_label(result)
 
 
 def find_results(paths: Sequence[str | Path]) -> list[Result]:
@@ -114,7 +128,7 @@ def plan_columns(results: Sequence[Result]) -> list[Column]:
             facts = [{**{key: each[key] for key in EPISODE_KEYS}, "clips": each["data"]["digest"]} for each in rivals]
             keys = telling_keys(facts, differing_keys(facts))
             for result, own in zip(rivals, facts, strict=True):
-                title, task = data_label(result), f"{result['shot']}-shot"
+                title, task = data_label(result), task_label(result)
                 if result["data"]["split"] != "test":
                     title += f" {result['data']['split']}"
                 if result["data"]["complete"] is False:
@@ -124,7 +138,7 @@ def plan_columns(results: Sequence[Result]) -> list[Column]:
                 if keys:
                     task += f" ({describe_settings(own, keys)})"
                 note = "; ".join([f"{result['way']}-way, {result['episodes']} episodes", *data_caveats(result)])
-                columns.append(Column(title, task, result["episodes_digest"], note))
+                columns.append(Column(title, task, result["episodes_digest"], note, bool(result.get("open_set"))))
     return columns
 
 

@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmaction.registry import DATASETS, HOOKS, LOOPS, METRICS, OPTIM_WRAPPERS, OPTIMIZERS, PARAM_SCHEDULERS, TRANSFORMS
-from mmengine.config import Config
 
 from sact_mm.datasets.prepared import PreparedData
 from sact_mm.engine.config import plain
 from sact_mm.engine.named_files import content_digest, named_paths
 from sact_mm.errors import UserError
+from sact_mm.experiments.cells import Cell
 from sact_mm.experiments.settings import TESTING, TRAINING, config_settings, differing_keys
 from sact_mm.models import FewShotRecognizer
 from sact_mm.utils.code import code_digest
 from sact_mm.utils.files import file_digest, value_digest, write_json
 
 RECORD = "cell.json"
+COSTS = ("train_seconds", "test_seconds", "peak_mib")
 OUTDATED = ".outdated"
 REGISTRIES = (TRANSFORMS, DATASETS, HOOKS, LOOPS, METRICS, OPTIMIZERS, OPTIM_WRAPPERS, PARAM_SCHEDULERS)
 
@@ -47,12 +48,18 @@ def _classes(model: FewShotRecognizer, settings: Mapping[str, Any]) -> dict[str,
     return {**found, "the data set, transforms, optimiser or hooks": own}
 
 
-def gather_inputs(cfg: Config, model: FewShotRecognizer, trains: bool) -> Inputs:
+def _counted(settings: Mapping[str, Any], sections: tuple[str, ...]) -> dict[str, Any]:
+    """Keep the settings that decide a result. Data may move: its digests stand for it."""
+    return {key: value for key, value in config_settings(settings, sections).items() if not key.endswith(".data_root")}
+
+
+def gather_inputs(cell: Cell) -> Inputs:
     """Look at a cell's settings, data, code and weights as they are now."""
+    cfg, model = cell.cfg, cell.model
     settings, unchecked = plain(cfg.to_dict()), cfg.get("unchecked_paths", [])
     sections: tuple[str, ...] = (*TESTING, "load_from")
     loaders = ["test_dataloader"]
-    if trains:
+    if cell.trains:
         sections += TRAINING
         loaders = ["train_dataloader", "val_dataloader", *loaders]
     settings["clips"], contents = {}, {}
@@ -68,6 +75,10 @@ def gather_inputs(cfg: Config, model: FewShotRecognizer, trains: bool) -> Inputs
         contents[f"{name} ({key})"] = content_digest(name)
     for name, classes in _classes(model, config_settings(settings, sections)).items():
         contents[f"the code of {name}"] = code_digest(classes)
+    if cell.earlier:
+        stage = gather_inputs(cell.earlier)
+        behind = [sorted(_counted(stage.settings, stage.sections).items()), stage.settings["clips"], stage.contents]
+        contents["the earlier stage, or what is taken from it,"] = value_digest([*behind, cell.with_neck])
     return Inputs(settings, sections, contents)
 
 
@@ -95,10 +106,8 @@ def changes(folder: Path, inputs: Inputs) -> list[str]:
     if "contents" not in record:
         return ["it does not record its code, weights and data"]
     then = record["settings"]
-    sides = [config_settings(each, inputs.sections) for each in (then, inputs.settings)]
-    # Data may move: its digests stand for it.
-    keys = [key for key in differing_keys(sides) if not key.endswith(".data_root")]
-    found = [f"{key} is {sides[0].get(key)!r} there and {sides[1].get(key)!r} here" for key in keys]
+    sides = [_counted(each, inputs.sections) for each in (then, inputs.settings)]
+    found = [f"{key} is {sides[0].get(key)!r} there and {sides[1].get(key)!r} here" for key in differing_keys(sides)]
     clips = inputs.settings["clips"]
     found += [f"the {split} clips changed" for split in clips if then["clips"].get(split) != clips[split]]
     return found or [f"{name} changed" for name in differing_keys([record["contents"], inputs.contents])]

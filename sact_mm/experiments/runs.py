@@ -26,22 +26,26 @@ class Seeds(NamedTuple):
     def first(self) -> Result:
         return self.runs[0]
 
-    @property
-    def per_episode(self) -> np.ndarray:
-        """Each episode's accuracy, averaged over the seeds."""
-        return np.mean([run["per_episode"] for run in self.runs], axis=0)
+    def _values(self, figure: str) -> np.ndarray:
+        """Return the accuracy, or one of ``OPEN_SET``, as ``(seed, episode)``."""
+        return np.array(
+            [(run if figure == "accuracy" else run["open_set"][figure])["per_episode"] for run in self.runs]
+        )
 
-    @property
-    def deviation(self) -> float | None:
-        """The sample deviation of the accuracy over the seeds, if there are several."""
-        return float(np.std([run["accuracy"] for run in self.runs], ddof=1)) if len(self.runs) > 1 else None
+    def per_episode(self, figure: str = "accuracy") -> np.ndarray:
+        """Each episode's figure, averaged over the seeds."""
+        return self._values(figure).mean(0)
 
-    def accuracy_cell(self, digits: int = 2) -> str:
-        mean, interval = mean_and_ci95(self.per_episode)
+    def deviation(self, figure: str = "accuracy") -> float | None:
+        """The sample deviation of a figure over the seeds, if there are several."""
+        return float(self._values(figure).mean(1).std(ddof=1)) if len(self.runs) > 1 else None
+
+    def cell(self, figure: str = "accuracy", digits: int = 2) -> str:
+        mean, interval = mean_and_ci95(self.per_episode(figure))
         return f"{mean:.{digits}f} ± {interval:.{digits}f}"
 
     def seeds_cell(self) -> str:
-        return "-" if self.deviation is None else f"{self.deviation:.2f} ({len(self.runs)} seeds)"
+        return "-" if len(self.runs) == 1 else f"{self.deviation():.2f} ({len(self.runs)} seeds)"
 
     def marked(self, label: str) -> str:
         """Add to a label what sets these runs apart from the plain protocol."""
@@ -49,8 +53,11 @@ class Seeds(NamedTuple):
         return f"{label}, with {', '.join(found)}" if found else label
 
     def doubts(self) -> list[str]:
-        """Say what could not be checked, because a file does not record it."""
+        """Say what could not be checked, because a file does not record it, and where training did not help."""
+        at_start = sum((run["checkpoint"] or {}).get("episodes") == 0 for run in self.runs)
         found = {
+            f"in {at_start} of {len(self.runs)} runs, training never beat the first weights in validation, "
+            "so those were tested": at_start,
             "its test classes were not checked against its training classes": unchecked_classes(self.first),
             "its seeds do not record whether they began from the same weights and code": len(self.runs) > 1
             and not (self.first["checkpoint"] or self.first).get("code"),
@@ -62,7 +69,9 @@ def training_seed(result: Result) -> int | None:
     """Return the seed that drew a result's weights, trained or not; None if all of them were pretrained."""
     if result["checkpoint"]:
         return result["checkpoint"]["seed"]
-    return (result["config"].get("randomness") or {}).get("seed") or 0 if result["untrained"] else None
+    if result["untrained"]:
+        return (result["config"].get("randomness") or {}).get("seed") or 0
+    return (result.get("earlier_stage") or {}).get("seed")
 
 
 def _with_training_config(result: Result) -> Result:

@@ -19,10 +19,13 @@ IDLE = (
     *("default_hooks.logger.*", "default_hooks.checkpoint.interval", "default_hooks.checkpoint.max_keep_ckpts"),
 )
 # What seeds of one recipe differ in. Any other key of a result counts as a setting, so a new one is never missed.
-OUTCOMES = (*FIGURES, "per_class", "path", "config", "checkpoint", "precision_check")
-SEEDED = ("path", "sha256", "seed", "episodes", "config", "best")
+OUTCOMES = (
+    *(*FIGURES, "per_class", "open_set", "path", "config", "checkpoint", "earlier_stage", "precision_check"),
+    *("extras", "training_data"),  # These only spell out other settings, and earlier results lack them.
+)
+SEEDED = ("path", "sha256", "seed", "episodes", "config", "best", "earlier_stage")
 # Keys that follow from others, and so explain a difference only where nothing else does.
-DERIVED = ("training.recipe.*", "*code", "*backbone_weights", "*digest", "*files.*", "parameters", "name")
+DERIVED = ("training.*recipe.*", "*code", "*backbone_weights", "*digest", "*files.*", "parameters", "name")
 
 
 def matches(key: str, patterns: Iterable[str]) -> bool:
@@ -51,20 +54,45 @@ def training_config(result: Result) -> dict[str, Any]:
     return (result["checkpoint"] or {}).get("config") or result["config"]
 
 
+def earlier_stages(result: Result) -> list[dict[str, Any]]:
+    """List the runs that handed their backbone on to a result's model, the latest first."""
+    stages, run = [], result["checkpoint"] or result
+    while run := run.get("earlier_stage"):
+        stages.append(run)
+    return stages
+
+
+def _without_first_weights(run: Mapping[str, Any], settings: Settings, config: Mapping[str, Any]) -> Settings:
+    """If a run began from an earlier stage, leave out that stage's file, which is another for each seed."""
+    if not run.get("earlier_stage"):
+        return settings
+    file = config["model"]["backbone"].get("pretrained")
+    left_out = ("model.backbone.pretrained", "backbone_weights", f"files.{file}")
+    return {key: value for key, value in settings.items() if key not in left_out}
+
+
+def _training_settings(run: Mapping[str, Any], config: Mapping[str, Any]) -> Settings:
+    """Return what made a checkpoint, given the summary that results hold of it."""
+    training = {key: value for key, value in run.items() if key not in SEEDED}
+    own = run.get("config") or {}
+    training["origin"] = training.get("origin") or (None if own.get("resume") else own.get("load_from"))
+    # Seeds peak at different times, so their best checkpoints go together; any other is known by its age.
+    best = run.get("best", Path(run.get("path", "best")).stem == "best")
+    training["checkpoint"] = "best" if best else f"after {run.get('episodes')} episodes"
+    return _without_first_weights(run, flatten({**training, **config_settings(config, TRAINING)}), config)
+
+
 def run_settings(result: Result) -> Settings:
-    """Return everything that made a result, but for its training seed."""
+    """Return everything that made a result, but for the training seeds of its stages."""
     settings = flatten({key: value for key, value in result.items() if key not in OUTCOMES and value is not False})
     settings.update(config_settings(result["config"], TESTING))
+    settings = _without_first_weights(result["checkpoint"] or result, settings, result["config"])
     # A figure that was checked against float32 goes with those that were computed in it.
     settings["precision"] = "float32" if result.get("precision_check") else result["precision"]
     if checkpoint := result["checkpoint"]:
-        training = {key: value for key, value in checkpoint.items() if key not in SEEDED}
-        own = checkpoint.get("config") or {}
-        training["origin"] = training.get("origin") or (None if own.get("resume") else own.get("load_from"))
-        # Seeds peak at different times, so their best checkpoints go together; any other is known by its age.
-        best = checkpoint.get("best", Path(checkpoint.get("path", "best")).stem == "best")
-        training["checkpoint"] = "best" if best else f"after {checkpoint.get('episodes')} episodes"
-        settings.update(flatten({**training, **config_settings(training_config(result), TRAINING)}, "training"))
+        settings.update(flatten(_training_settings(checkpoint, training_config(result)), "training"))
+    for number, stage in enumerate(reversed(earlier_stages(result)), 1):
+        settings.update(flatten(_training_settings(stage, stage["config"]), f"training.stage{number}"))
     return settings
 
 

@@ -20,6 +20,12 @@ MOST_MARKERS = 30
 Run = tuple[str, Mapping[str, Mapping[int, float]]]
 
 
+def line_look(number: int) -> dict[str, Any]:
+    """Give each line a colour, and another style once the colours run out."""
+    colours = matplotlib.color_sequences["tab10"]
+    return {"color": colours[number % len(colours)], "linestyle": STYLES[number // len(colours) % len(STYLES)]}
+
+
 def draw_curves(runs: Sequence[Run], keys: Sequence[str], path: Path) -> None:
     """Draw a panel for each logged scalar, and a line for each run. A grid cell's seeds share a colour."""
     logged = list(dict.fromkeys(key for _, curves in runs for key in curves))
@@ -29,11 +35,11 @@ def draw_curves(runs: Sequence[Run], keys: Sequence[str], path: Path) -> None:
     families: dict[str, list[Run]] = {}
     for run in runs:
         families.setdefault(re.sub(r"[_/-]seed\d+$", "", run[0]), []).append(run)
-    colours, width = matplotlib.color_sequences["tab10"], PANEL_INCHES * len(keys)
+    width = PANEL_INCHES * len(keys)
     with canvas(path, width, 3.6 + 0.2 * -(-len(families) // len(keys))) as figure:
         panels, handles, labels = figure.subplots(1, len(keys), squeeze=False)[0], [], []
         for at, (name, seeds) in enumerate(families.items()):
-            look: Any = {"color": colours[at % len(colours)], "linestyle": STYLES[at // len(colours) % len(STYLES)]}
+            look = line_look(at)
             for axes, key in zip(panels, keys, strict=True):
                 for points in (curves[key] for _, curves in seeds if key in curves):
                     marker = "." if len(points) <= MOST_MARKERS else ""

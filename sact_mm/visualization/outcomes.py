@@ -7,7 +7,7 @@ import numpy as np
 
 from sact_mm.datasets.episodes import seeded
 from sact_mm.datasets.episodic import EpisodicDataset
-from sact_mm.evaluation.outcomes import Outcomes
+from sact_mm.evaluation.outcomes import NO_CLIP, Outcomes
 from sact_mm.visualization.canvas import canvas, check_figure, fit
 
 WORST_EPISODES = 5
@@ -65,11 +65,13 @@ def _episode(path: Path, dataset: EpisodicDataset, outcomes: Outcomes, index: in
         for label, row in enumerate(figure.subplots(len(classes), len(titles))):
             row[0].set_ylabel(fit(names[label], NAME_INCHES, 4), rotation=0, ha="right", va="center")
             for at, position in enumerate([*support[label, :shots], *query[label, order[label]]]):
+                row[at].set(xticks=[], yticks=[], frame_on=False)
+                row[at].set_title("" if label else titles[at], weight="bold")
+                if position == NO_CLIP:
+                    continue
                 with seeded(0):
                     frames = dataset.run_pipeline(position)["imgs"]
                 row[at].imshow(np.concatenate([frames[0], frames[len(frames) // 2], frames[-1]], axis=1))
-                row[at].set(xticks=[], yticks=[], frame_on=False)
-                row[at].set_title("" if label else titles[at], weight="bold")
                 text, colour = fit(Path(dataset.clips[position].path).name, CLIP_INCHES - 0.1, 2), "dimgray"
                 if at >= shots:
                     given = predicted[label, order[label, at - shots]]

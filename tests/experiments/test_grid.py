@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -38,7 +37,7 @@ SHORT = ["--cfg-options", "data.episodes=4"]
 
 
 @pytest.fixture
-def grid(data, tmp_path, monkeypatch, capsys):
+def grid(data, tmp_path, monkeypatch, capsys, cells_in_this_process):
     """Run a grid of a user's own head, weights and data, all in the test's folder. Return its output or error."""
     config = write_frozen_config(tmp_path, shutil.copytree(data, data.parent / tmp_path.name))
     Path("grid_ops.py").write_text("SCALE = 1.0")
@@ -47,8 +46,6 @@ def grid(data, tmp_path, monkeypatch, capsys):
         "custom_imports = dict(imports=['grid_head'])\nmodel = dict(head=dict(type='ScaledHead'))"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    # Autograd may not survive a fork from a process in which other tests have used it.
-    monkeypatch.setattr("sact_mm.experiments.grid.ProcessPoolExecutor", lambda *_, **__: ThreadPoolExecutor(1))
 
     def run(*args, config=config):
         status = tool("grid", config, "--out", "grid", "--heads", "mine.py", *SHORT, *args)

@@ -202,7 +202,8 @@ def test_the_table_sets_methods_against_data_and_shots(capsys):
         and lines[0]["clip_flops"] == lines[1]["clip_flops"] != ""
     )
     latex = table(capsys, "runs", "--format", "latex")
-    assert r"\multicolumn{2}{c}{ucf101}" in latex and r"& 30.0 $\pm$ 0.0 &" in latex
+    assert r"\multicolumn{2}{c}{ucf101}" in latex and r"& \textbf{30.0}\,{\scriptsize$\pm$0.0} &" in latex
+    assert latex.count("textbf") == 1  # The other columns have one figure each.
     assert "no label is 'SACT'" in tool("table", "runs", "--rename", "SACT", "x")
 
 
@@ -265,6 +266,18 @@ def test_costs_equal_those_of_the_real_model():
 )
 def test_a_backbone_is_named_by_what_it_is(backbone, label):
     assert backbone_label(backbone) == label
+
+
+def test_only_results_with_the_same_marks_compete_for_the_bold_figure(capsys):
+    write("a", scores=[60, 60])
+    write("b", {"config.model.neck": None}, [70, 70])
+    write("c", {"uses_names": True}, [90, 90])
+    assert re.findall(r"textbf\{(.*?)\}", table(capsys, "a", "b", "c", "--format", "latex", "--no-costs")) == ["70.0"]
+
+
+def test_a_note_says_when_the_tested_weights_are_those_that_training_began_with():
+    text = compare([write("a", {"checkpoint.episodes": 0}), write("b", seed=1)])
+    assert "in 1 of 2 runs, training never beat the first weights" in text
 
 
 def test_a_table_replaces_only_a_table():

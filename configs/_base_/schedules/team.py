@@ -1,4 +1,4 @@
-# TEAM's recipes. A config merges one: recipes[backbone][benchmark], where `custom` is for other data.
+# TEAM's recipes. A config merges one: recipes[backbone][benchmark], where data without one has UCF101's.
 
 
 def recipe(benchmark, rate, per_update, tokens_at_1_shot, tokens_at_5_shots):
@@ -8,9 +8,10 @@ def recipe(benchmark, rate, per_update, tokens_at_1_shot, tokens_at_5_shots):
     # The rate falls to 0.5, 0.1 and 0.01 of itself after these numbers of episodes.
     steps = {3_000: 0.5, 5_000: 0.2, 7_000: 0.1}
     read = dict(type="ReadSegments", num_frames=8, short_side=256)
-    training = [dict(read, jitter=True), dict(type="RandomCrop", size=224)]
+    training = [dict(read, jitter=True, choices=5), dict(type="RandomCrop", size=224)]
     if benchmark in ("ucf101", "hmdb51", "kinetics100"):  # SSv2's labels depend on direction, and yours may.
         training.append(dict(type="Flip", flip_ratio=0.5))
+    training.append(dict(type="RandomColour", brightness=0.5, contrast=0.5, saturation=0.5, hue=0.25, only_one=True))
     testing = [read, dict(type="CenterCrop", crop_size=224)]
     optimizer = dict(type="SGD", lr=rate / summed, weight_decay=5e-4 * summed, momentum=0.9, nesterov=True, fused=True)
     return dict(
@@ -29,7 +30,8 @@ def recipe(benchmark, rate, per_update, tokens_at_1_shot, tokens_at_5_shots):
 
 
 def table(**rows):
-    rows["custom"] = rows["ucf101"]
+    for name in ("custom", "gym99", "epic_kitchens", "diving48"):
+        rows[name] = rows["ucf101"]
     return {benchmark: recipe(benchmark, *row) for benchmark, row in rows.items()}
 
 

@@ -10,6 +10,7 @@ from mmaction.registry import LOOPS
 from mmengine.dist import get_dist_info, is_main_process
 from mmengine.hooks import Hook, IterTimerHook, LoggerHook
 from mmengine.runner import BaseLoop
+from pydantic import PositiveInt
 from torch import Tensor
 
 import sact_mm.evaluation.metric  # noqa: F401
@@ -18,9 +19,10 @@ from sact_mm.engine.named_files import check_unchanged
 from sact_mm.engine.running import matching, provenance, work_dir
 from sact_mm.engine.running.lineage import read_lineage
 from sact_mm.engine.running.precision import PrecisionCheck, compare_logits, episodes_to_check
+from sact_mm.engine.running.protocol import check_protocol, draw_episodes
 from sact_mm.engine.running.results import describe_test
 from sact_mm.errors import UserError
-from sact_mm.evaluation.outcomes import Outcomes
+from sact_mm.evaluation.outcomes import NO_CLIP, Outcomes
 from sact_mm.models import FewShotRecognizer
 from sact_mm.models.features import Embedding, Features, count_clips
 from sact_mm.utils.code import package_of
@@ -39,6 +41,7 @@ class EpisodicValLoop(BaseLoop):
         outcomes: The episodes and predictions of the last run.
         seconds: What ``embedding`` and ``matching`` took.
         logits: Its scores, ``(episode, query, way)``, with the queries class by class.
+        unknown: In an open set, the queries of other classes, ``(episode, clip)``; ``unknown_logits`` are their scores.
         precision: That in which they were computed.
         precision_check: How bfloat16 compared with float32, if that was checked.
     """
@@ -46,6 +49,8 @@ class EpisodicValLoop(BaseLoop):
     mode = "val"
     runner: "FewShotRunner"
     precision_check: PrecisionCheck | None = None
+    open_set = False
+    class_shots: list[int] | None = None
 
     def __init__(self, runner: "FewShotRunner", dataloader: dict[str, Any], evaluator: Any) -> None:
         super().__init__(runner, runner.episode_loader(dataloader, f"{self.mode}_dataloader"))
@@ -81,11 +86,17 @@ class EpisodicValLoop(BaseLoop):
         """Return the outcomes as one data sample an episode."""
         truth = np.arange(self.dataset.way).repeat(self.dataset.query)
         parts = zip(*(part[episodes] for part in (*self.outcomes, self.logits)), strict=True)
-        return [
+        samples = [
             {"classes": classes, "support": support, "query": query, "gt_label": truth}
             | {"pred_label": predicted.ravel(), "pred_score": logits}
             for classes, support, query, predicted, logits in parts
         ]
+        if self.open_set:
+            for sample, clips, logits in zip(
+                samples, self.unknown[episodes], self.unknown_logits[episodes], strict=True
+            ):
+                sample.update(unknown=clips, unknown_score=logits)
+        return samples
 
     def _call_iteration_hooks(self, samples: list[dict[str, np.ndarray]]) -> None:
         """An iteration is an episode. All have been matched by now, so there is nothing to time or log."""
@@ -103,20 +114,18 @@ class EpisodicValLoop(BaseLoop):
     @torch.no_grad()
     def _predict(self) -> None:
         dataset, count = self.dataset, len(self.dataset)
-        classes, support, query = (
-            np.empty((count, dataset.way, *shape), np.int64) for shape in ((), (dataset.shot,), (dataset.query,))
-        )
-        for index in range(count):
-            classes[index], support[index], query[index], _ = dataset.episode(index)
-        orders = matching.query_orders(count, query[0].size, dataset.seed)
-        shuffled = np.take_along_axis(query.reshape(count, -1), orders, axis=1)
-        logits = self._checked_logits(np.concatenate([support.reshape(count, -1), shuffled], axis=1), classes)
+        classes, support, query, self.unknown = draw_episodes(dataset, self.open_set, self.class_shots)
+        queries = np.concatenate([query.reshape(count, -1), self.unknown], axis=1)
+        orders = matching.query_orders(count, queries.shape[1], dataset.seed)
+        clips = [support[support != NO_CLIP].reshape(count, -1), np.take_along_axis(queries, orders, axis=1)]
+        logits = self._checked_logits(np.concatenate(clips, axis=1), classes)
         if not np.isfinite(logits).all():
             raise UserError(
                 f"The model's scores on the {dataset.split} split are not finite, so its weights have diverged. "
                 "Train with a lower optim_wrapper.optimizer.lr."
             )
-        self.logits = np.take_along_axis(logits, orders.argsort(1)[..., None], axis=1)
+        in_order = np.take_along_axis(logits, orders.argsort(1)[..., None], axis=1)
+        self.logits, self.unknown_logits = np.split(in_order, [query[0].size], axis=1)
         self.outcomes = Outcomes(classes, support, query, self.logits.argmax(-1).reshape(query.shape))
 
     def _checked_logits(self, clips: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -129,7 +138,7 @@ class EpisodicValLoop(BaseLoop):
         with runner.in_float32():
             runner.logger.info("Checking the first episodes in float32.")
             exact = self._logits(clips[first], classes[first]).cpu().numpy()
-            self.precision_check = compare_logits(logits[first], exact)
+            self.precision_check = compare_logits(logits[first], exact, self.open_set)
             if self.precision_check.agrees and np.isfinite(logits).all():
                 self.seconds = seconds
                 return logits
@@ -154,7 +163,7 @@ class EpisodicValLoop(BaseLoop):
         banks = fill_banks(runner, self.dataloader, used.tolist(), embed)
         embedded = time.perf_counter()
         tables = map(torch.from_numpy, (rows.reshape(clips.shape), classes))
-        matcher = matching.BankMatcher(runner, self.dataset, banks, *tables)
+        matcher = matching.BankMatcher(runner, self.dataset, banks, *tables, class_shots=self.class_shots)
         if not model.head.transductive:
             matching.check_scores_alone(model.head, *matcher.sides(0))
         logits = matcher.logits()
@@ -183,11 +192,35 @@ class EpisodicValLoop(BaseLoop):
 class EpisodicTestLoop(EpisodicValLoop):
     """Score the model, and write ``results.json`` to the work directory.
 
+    Args:
+        open_set: Add queries of other classes to each episode, and report how well the top logit tells them apart.
+        class_shots: The support clips of each of an episode's classes, where they are not to be equal.
+
     Attributes:
         results: What that file holds.
     """
 
     mode = "test"
+
+    def __init__(
+        self,
+        runner: "FewShotRunner",
+        dataloader: dict[str, Any],
+        evaluator: Any,
+        open_set: bool = False,
+        class_shots: list[PositiveInt] | None = None,
+    ) -> None:
+        super().__init__(runner, dataloader, evaluator)
+        check_protocol(self.dataset, open_set, class_shots)
+        self.open_set = open_set
+        if class_shots and len(set(class_shots)) > 1:
+            self.class_shots = list(class_shots)
+            recognizer = type(runner.model)
+            if (recognizer.predict, recognizer.forward) != (FewShotRecognizer.predict, FewShotRecognizer.forward):
+                raise UserError(
+                    f"{recognizer.__name__} has its own predict or forward, which is given one shot for all classes. "
+                    "It cannot be tested with class_shots."
+                )
 
     def run(self) -> dict[str, float]:
         runner, folder = self.runner, Path(self.runner.work_dir)
@@ -197,6 +230,7 @@ class EpisodicTestLoop(EpisodicValLoop):
         inputs = {
             "seen_classes": lineage.seen_classes(self.dataset, runner.cfg.get("allow_seen_classes", False)),
             "other_data": lineage.other_data(self.dataset),
+            "training_data": list(dict.fromkeys(each["name"] for each in lineage.training_data)),
             "files": files,
         }
         if runner.training:

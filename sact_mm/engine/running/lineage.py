@@ -39,7 +39,9 @@ class Lineage(NamedTuple):
         Returns None if none is known to have been, but that cannot be told of all.
         """
         seen = [name for name in dataset.class_names if _class_key(dataset.data, name) in self.trained_on]
-        if seen and not allowed:
+        # Data of few classes holds out recordings in their place, so its own test is of seen classes by design.
+        by_design = dataset.description.get("held_out") == "groups" and not self.other_data(dataset)
+        if seen and not allowed and not by_design:
             raise UserError(
                 f"The weights were trained on {len(seen)} of the {len(dataset.class_names)} classes of the "
                 f"{dataset.split} split of {dataset.data.root}, such as {seen[0]!r}, so this would be no few-shot "

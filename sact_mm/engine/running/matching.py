@@ -1,5 +1,6 @@
 """Scoring episodes, in a way that a head cannot fool."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from sact_mm.errors import UserError
 from sact_mm.models import FewShotHead, FewShotRecognizer
 from sact_mm.models.features import Embedding, Features, count_clips, join, map_tensors, take, tensors_of
 from sact_mm.models.heads.ops import full_precision, widened
-from sact_mm.models.recognizer import episode_labels
 from sact_mm.utils.progress import progress
 
 if TYPE_CHECKING:
@@ -70,14 +70,21 @@ class BankMatcher:
     Args:
         rows: Each episode's rows in the banks, ``(episode, clip)``: the support class by class, then the queries.
         classes: Each episode's positions in the split's classes, ``(episode, way)``.
+        class_shots: The support clips of each label, if they differ.
     """
 
     def __init__(
-        self, runner: "FewShotRunner", dataset: EpisodicDataset, banks: Banks, rows: Tensor, classes: Tensor
+        self,
+        runner: "FewShotRunner",
+        dataset: EpisodicDataset,
+        banks: Banks,
+        rows: Tensor,
+        classes: Tensor,
+        class_shots: Sequence[int] | None = None,
     ) -> None:
         self.runner, self.head, self.banks, self.rows, self.classes = runner, runner.model.head, banks, rows, classes
-        self.way, self.count = dataset.way, dataset.way * dataset.shot
-        self.labels = episode_labels(self.way, self.count)
+        self.labels = torch.repeat_interleave(torch.tensor(class_shots or [dataset.shot] * dataset.way))
+        self.way, self.count = dataset.way, len(self.labels)
         self.names = self.head.embed_names(dataset.class_names) if self.head.uses_names else None
 
     def sides(self, index: Any) -> tuple[Embedding, Embedding, Tensor]:
@@ -105,7 +112,7 @@ class BankMatcher:
 def model_logits(runner: "FewShotRunner", dataset: EpisodicDataset, clips: np.ndarray, classes: np.ndarray) -> Tensor:
     """Run the recognizer on the frames of each whole episode, and return ``(episode, query, way)``."""
     model, (rank, world) = runner.model, get_dist_info()
-    logits = torch.zeros(len(clips), dataset.way * dataset.query, dataset.way, device=model.device)
+    logits = torch.zeros(len(clips), clips.shape[1] - dataset.way * dataset.shot, dataset.way, device=model.device)
     for at in progress(
         range(rank, len(clips), world), "Predicting", unit="episode", unit_scale=world, disable=rank > 0
     ):

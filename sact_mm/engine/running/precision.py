@@ -33,11 +33,19 @@ def episodes_to_check(clips_per_episode: int) -> int:
     return max(1, CHECKED_CLIPS // clips_per_episode)
 
 
-def compare_logits(reduced: np.ndarray, exact: np.ndarray) -> PrecisionCheck:
-    """Compare two sets of logits, ``(episode, query, way)``."""
+def compare_logits(reduced: np.ndarray, exact: np.ndarray, open_set: bool = False) -> PrecisionCheck:
+    """Compare two sets of logits, ``(episode, query, way)``. An open set also ranks queries by their top logits."""
     changed = int((reduced.argmax(-1) != exact.argmax(-1)).sum())
     if not (np.isfinite(reduced).all() and np.isfinite(exact).all()):
         return PrecisionCheck(len(exact), None, changed)
     # Deviations across classes leave out what a query's scores share, which decides no prediction.
+    error = _relative_error(reduced, exact)
+    if open_set:
+        error = max(error, _relative_error(reduced.max(-1), exact.max(-1)))
+    return PrecisionCheck(len(exact), error, changed)
+
+
+def _relative_error(reduced: np.ndarray, exact: np.ndarray) -> float:
+    """Divide the deviation of the difference along the last axis by that of the exact values."""
     difference, spread = (np.sqrt(each.astype(float).var(-1).mean()) for each in (reduced - exact, exact))
-    return PrecisionCheck(len(exact), float(difference / max(spread, np.finfo(np.float32).tiny)), changed)
+    return float(difference / max(spread, np.finfo(np.float32).tiny))
