@@ -10,12 +10,18 @@ from pathlib import Path
 import torch
 from mmengine.config import Config
 
-from sact_mm.engine.checkpoints import BEST, build_model
+from sact_mm.engine.checkpoints import BEST, build_model, numbered_checkpoints
 from sact_mm.engine.config import config_name, load_config, override, parse_options
 from sact_mm.errors import UserError
 from sact_mm.experiments.labels import backbone_label, method_label, partly_tuned
 from sact_mm.models import FewShotRecognizer
 from sact_mm.utils.files import RESOURCES
+
+
+def chosen_checkpoint(folder: Path) -> Path:
+    """Return a finished run's best checkpoint, or its last if it had no validation."""
+    numbered = numbered_checkpoints(folder)
+    return numbered[max(numbered)] if numbered and not (folder / BEST).exists() else folder / BEST
 
 
 @dataclass
@@ -46,18 +52,18 @@ class Cell:
     def folder(self, out: Path, seed: int) -> Path:
         return out / f"{self.name}_{self.shot}shot_seed{seed}" / self.subfolder
 
-    def checkpoint(self, out: Path, seed: int) -> Path | None:
-        """Name the checkpoint that is tested, if there is one."""
+    def training_folder(self, out: Path, seed: int) -> Path | None:
+        """Name the folder of the checkpoint that is tested, if there is one."""
         if self.retested:
-            return self.retested.checkpoint(out, seed)
-        return self.folder(out, seed) / BEST if self.trains else None
+            return self.retested.training_folder(out, seed)
+        return self.folder(out, seed) if self.trains else None
 
     def config(self, out: Path, seed: int) -> Config:
         """Return the config of one seed, which starts from the earlier stage's run of that seed."""
         cfg = deepcopy(self.cfg)
         if self.earlier:
             cfg.model.backbone.pop("init_cfg", None)
-            cfg.model.backbone.pretrained = str(self.earlier.checkpoint(out, seed))
+            cfg.model.backbone.pretrained = str(chosen_checkpoint(self.earlier.folder(out, seed)))
             if self.with_neck:
                 cfg.model.backbone.with_neck = True
         return cfg
@@ -193,6 +199,8 @@ def plan_cells(
             _set_shot(cfg, shot)
         before = _labels(cfg)
         override(cfg, parse_options(options))
+        if not cfg.get("val_dataloader"):  # MMEngine wants all three or none.
+            cfg.val_cfg = cfg.val_evaluator = None
         names = Path(head).stem or own_head, Path(backbone).stem or rest.partition("_")[0] or "own"
         mode = "frozen" if cfg.model.backbone.frozen else "finetuned"
         # A file's name is a label only while the options leave what it names.

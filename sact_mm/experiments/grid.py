@@ -19,7 +19,7 @@ from mmengine.utils import import_modules_from_strings
 from sact_mm.engine.running.protocol import check_protocol
 from sact_mm.errors import UserError
 from sact_mm.experiments import jobs, reuse
-from sact_mm.experiments.cells import Cell
+from sact_mm.experiments.cells import Cell, chosen_checkpoint
 from sact_mm.experiments.grid_table import SIGNATURE, grid_table
 from sact_mm.experiments.settings import differing_keys
 from sact_mm.utils.files import check_writable, file_digest, write_json, write_text
@@ -34,7 +34,7 @@ def _peak_mib() -> float:
 
 
 def _run_cell(
-    name: str, cfg: Config, seed: int | None, checkpoint: Path | None, folder: Path, inputs: reuse.Inputs
+    name: str, cfg: Config, seed: int | None, trained_in: Path | None, folder: Path, inputs: reuse.Inputs
 ) -> None:
     """Train with a seed, if there is one, and test. The record is written first, so that a stopped run has one."""
     import_modules_from_strings(**cfg.get("custom_imports", {"imports": []}))
@@ -50,7 +50,7 @@ def _run_cell(
             costs["peak_mib"] = max(costs["peak_mib"], _peak_mib())
             reuse.write_record(folder, inputs, **costs)
     start = time.perf_counter()
-    runner = jobs.test(cfg, checkpoint, work_dir=folder)
+    runner = jobs.test(cfg, chosen_checkpoint(trained_in) if trained_in else None, work_dir=folder)
     write_json(folder / "results.json", {**runner.test_loop.results, "name": name})
     costs.update(test_seconds=time.perf_counter() - start, peak_mib=max(costs["peak_mib"], _peak_mib()))
     reuse.write_record(folder, inputs, **costs, results=file_digest(folder / "results.json"))
@@ -76,7 +76,7 @@ def _run_apart(cell: Cell, seed: int, out: Path, inputs: reuse.Inputs) -> None:
     context = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "fork")
     with ProcessPoolExecutor(1, context, initializer=_end_with_parent) as pool:
         try:
-            job = cell.config(out, seed), seed if cell.trains else None, cell.checkpoint(out, seed)
+            job = cell.config(out, seed), seed if cell.trains else None, cell.training_folder(out, seed)
             pool.submit(_run_cell, cell.name, *job, folder, inputs).result()
         except BrokenProcessPool as error:
             raise UserError(f"The process of {folder.name} was killed. Run the grid again to go on.") from error

@@ -61,7 +61,9 @@ def gather_inputs(cell: Cell) -> Inputs:
     loaders = ["test_dataloader"]
     if cell.trains:
         sections += TRAINING
-        loaders = ["train_dataloader", "val_dataloader", *loaders]
+        loaders = ["train_dataloader", *loaders]
+        if cfg.get("val_dataloader"):
+            loaders.append("val_dataloader")
     settings["clips"], contents = {}, {}
     for loader in loaders:
         if not cfg.get(loader):

@@ -3,14 +3,16 @@
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from sact_mm.datasets.prepare import demo
 from sact_mm.errors import UserError
 from sact_mm.evaluation.compare import read_result
 from sact_mm.experiments.cells import plan_cells
 from sact_mm.experiments.paper import find_results
 from sact_mm.experiments.sweeps import accuracy_over
-from tests.helpers import blocks, tool
+from tests.helpers import SIDE, blocks, encode, tool, write_config
 
 pytestmark = pytest.mark.usefixtures("cells_in_this_process")
 SHORT = ["data.episodes=2", "data.query=1", "data.num_workers=0", "precision=float32"]
@@ -88,6 +90,47 @@ def test_the_manuals_stages_gather_their_seeds_and_follow_a_changed_stage(demo_d
     cell = ["sact_tiny_demo_5w5s", "--heads", "pn", "--modes", "frozen", "--out", "work_dirs/stages"]
     options = ["--cfg-options", *SHORT, "data.way=2", "data.shot=1"]
     assert "seed0: the earlier stage" in tool("grid", *cell, "--after", "sact_tiny_demo_5w5s.py", *options)
+
+
+def mark_recordings(actions):
+    """Write two recordings that show each action in turn, their marks, and lists that give each split two classes."""
+    lines = ["video,start,end,label"]
+    for take in range(2):
+        clips = [demo.draw_clip(action, np.random.default_rng([take, at])) for at, action in enumerate(actions)]
+        encode(f"take{take}.mp4", np.concatenate(clips))
+        seconds = np.cumsum([0, *map(len, clips)]) / 25
+        lines += [f"take{take}.mp4,{seconds[at]},{seconds[at + 1]},{action}" for at, action in enumerate(actions)]
+    Path("marks.csv").write_text("\n".join(lines))
+    for at, split in enumerate(("train", "val", "test")):
+        Path(f"{split}_classes.txt").write_text("\n".join(actions[2 * at : 2 * at + 2]))
+
+
+def test_from_marked_ranges_through_two_stages_and_an_open_set_of_other_data_to_a_table(data, capsys):
+    mark_recordings(["right", "fade", "left", "up", "grow", "down"])  # The other data has "fade" in its test split.
+    assert tool("prepare_data", "custom", "marks.csv", "--out", "marked", "--classes", ".", "--short-side", SIDE) == 0
+    write_config(Path("base.py"), "marked")
+    for name, head in (("first", "type='SCAHead', key_dim=8, value_dim=8"), ("second", "type='PNHead'")):
+        model = f"dict(neck=dict(_delete_=True, type='TMixer'), head=dict(_delete_=True, {head}))"
+        Path(f"{name}.py").write_text(f"_base_ = ['base.py']\nmodel = {model}")
+    grid = ["second.py", "--after", "first.py", "--with-neck", "--seeds", 0, 1, "--out", "grid"]
+    options = ["--cfg-options", "data.way=2", "data.shot=1", "data.episodes=4"]
+    assert tool("grid", *grid, "--test-on", data, "--open-set", *options) == 0
+    first, _, across = table_rows(capsys.readouterr().out)
+    assert [across[key] for key in ("Trained on", "Tested on", "Shared classes")] == ["marked", "custom", "1"]
+    assert first["AUROC"] == "-" and "2 seeds" in across["Deviation over seeds"]
+    results = [read_result(folder) for folder in sorted(Path("grid").glob("second*/custom_2way_open"))]
+    assert [result["checkpoint"]["earlier_stage"]["seed"] for result in results] == [0, 1]
+    assert tool("table", "grid", "--no-costs") == 0
+    (row,) = (row for row in table_rows(capsys.readouterr().out) if "other data (marked)" in row["Method"])
+    auroc = np.mean([result["open_set"]["auroc"]["mean"] for result in results])
+    assert row["Method"].startswith("TMixer + PN after TMixer + SCA")
+    assert row["custom 1-shot open-set AUROC"].startswith(f"{auroc:.1f} ±")
+
+
+def test_without_validation_a_grid_tests_the_last_checkpoint(config):
+    assert tool("grid", config, "--out", "grid", "--cfg-options", "val_dataloader=None", "data.episodes=5") == 0
+    (result,) = find_results(["grid"])
+    assert (Path(result["checkpoint"]["path"]).name, result["checkpoint"]["episodes"]) == ("iter_2.pth", 5)
 
 
 @pytest.mark.parametrize(
