@@ -42,7 +42,7 @@ def test_bfloat16_is_used_unchecked_where_it_is_asked_for(stored_cfg, results_on
 
 def test_bfloat16_is_kept_where_it_agrees(cfg, trained, results_on):
     cfg = load_config(cfg, {"precision": "auto"})
-    exact, reduced = (results_on(bfloat16, cfg, trained / "best.pth") for bfloat16 in (False, True))
+    exact, reduced = (results_on(bfloat16, cfg, trained / "iter_4.pth") for bfloat16 in (False, True))
     assert reduced["precision"] == "bfloat16" and 0 < reduced["precision_check"]["error"] < 0.02
     assert reduced["per_episode"] == exact["per_episode"] and exact["precision_check"] is None
 

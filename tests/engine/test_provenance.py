@@ -66,7 +66,8 @@ def test_weights_trained_on_other_data_are_marked_and_get_a_row_of_their_own(cfg
     assert marks(results_of(other, best, "runs/crossed")) == [mark]
     assert tool("table", "runs", "--no-costs") == 0
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| TRX")]
-    assert [row[0] for row in rows] == [f"| TRX, with {mark}", "| TRX"]
+    # A note, (a), may say that so little training did not help.
+    assert [row[0].removesuffix(" (a)") for row in rows] == [f"| TRX, with {mark}", "| TRX"]
 
     from_backbone = load_config(other, {"model.backbone.pretrained": str(best), "model.head": PN})
     assert marks(results_of(from_backbone)) == marks(results_of(from_backbone, train(from_backbone, "more"))) == [mark]

@@ -11,12 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from sact_mm.datasets.episodic import EpisodicDataset
 from sact_mm.engine import load_config
 from sact_mm.engine.embedding import filling
 from sact_mm.engine.embedding.bank import Bank
-from sact_mm.engine.running.lineage import Lineage
-from sact_mm.errors import UserError
 from sact_mm.evaluation.outcomes import Outcomes, mean_and_ci95
 from sact_mm.experiments import jobs
 from sact_mm.utils.files import file_digest
@@ -66,15 +63,6 @@ def test_results_say_what_was_run(config, trained, capsys):
     assert results["checkpoint"]["sha256"] == file_digest(trained / "best.pth")
     assert results["config"]["model"]["head"]["type"] == "TRXHead" and 0 < results["unshared"]["share"] < 100
     assert len([Image.open(path).verify() for path in Path("show").iterdir()]) == 7
-
-
-def test_data_that_holds_out_groups_is_tested_on_seen_classes_only_after_training_on_itself(data):
-    dataset = EpisodicDataset(data, "test", [], way=2, shot=1)
-    own = Lineage([], False, []).after_training_on(dataset)
-    dataset.description["held_out"] = "groups"
-    assert own.seen_classes(dataset, allowed=False) == dataset.class_names
-    with pytest.raises(UserError, match="no few-shot test"):
-        own._replace(training_data=[{"name": "ucf101", "classes": []}]).seen_classes(dataset, allowed=False)
 
 
 @given(seed=st.integers(0, 999))

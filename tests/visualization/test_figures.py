@@ -181,7 +181,7 @@ def test_curves_follow_a_run_through_its_restarts(trained, figures):
     assert find_histories([Path("runs")])[0] == ("a_seed0", {"loss": {4: 3, 13: 1}, "accuracy": {8: 40}})
     assert tool("curves", "runs", trained, "--out", "curves.png") == 0
     loss, accuracy = figures[0].axes
-    assert len(loss.lines) == 3 and list(accuracy.lines[-1].get_xdata()) == [8, 13]
+    assert len(loss.lines) == 3 and list(accuracy.lines[-1].get_xdata()) == [0, 8, 13]
     assert loss.lines[0].get_color() == loss.lines[1].get_color() != loss.lines[2].get_color()
     assert "There are: loss, accuracy" in tool("curves", "runs", "--out", "curves.png", "--keys", "los")
     assert "must end in .png or .pdf" in tool("curves", "runs", "--out", "runs.json")

@@ -162,7 +162,7 @@ class EpisodicValLoop(BaseLoop):
 
         banks = fill_banks(runner, self.dataloader, used.tolist(), embed)
         embedded = time.perf_counter()
-        tables = map(torch.from_numpy, (rows.reshape(clips.shape), classes))
+        tables = torch.from_numpy(rows.reshape(clips.shape)), torch.from_numpy(classes)
         matcher = matching.BankMatcher(runner, self.dataset, banks, *tables, class_shots=self.class_shots)
         if not model.head.transductive:
             matching.check_scores_alone(model.head, *matcher.sides(0))

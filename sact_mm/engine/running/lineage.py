@@ -20,7 +20,7 @@ class Lineage(NamedTuple):
     Attributes:
         trained_on: The keys of the training classes that are known.
         classes_unknown: Whether there were others, which no checkpoint recorded.
-        training_data: The ``name`` and the training ``classes`` of each data set.
+        training_data: Each data set's ``name``, its training ``classes``, and a digest of its training ``clips``.
     """
 
     trained_on: list[str]
@@ -29,7 +29,7 @@ class Lineage(NamedTuple):
 
     def after_training_on(self, dataset: EpisodicDataset) -> "Lineage":
         keys = {_class_key(dataset.data, name) for name in dataset.class_names}
-        data = {"name": _name(dataset), "classes": dataset.class_names}
+        data = {"name": _name(dataset), "classes": dataset.class_names, "clips": dataset.description["ids_digest"]}
         earlier = [each for each in self.training_data if each != data]
         return Lineage(sorted({*self.trained_on, *keys}), self.classes_unknown, [*earlier, data])
 
@@ -39,9 +39,7 @@ class Lineage(NamedTuple):
         Returns None if none is known to have been, but that cannot be told of all.
         """
         seen = [name for name in dataset.class_names if _class_key(dataset.data, name) in self.trained_on]
-        # Data of few classes holds out recordings in their place, so its own test is of seen classes by design.
-        by_design = dataset.description.get("held_out") == "groups" and not self.other_data(dataset)
-        if seen and not allowed and not by_design:
+        if seen and not allowed and not self._held_out_by_design(dataset):
             raise UserError(
                 f"The weights were trained on {len(seen)} of the {len(dataset.class_names)} classes of the "
                 f"{dataset.split} split of {dataset.data.root}, such as {seen[0]!r}, so this would be no few-shot "
@@ -49,6 +47,15 @@ class Lineage(NamedTuple):
                 "the results will say so."
             )
         return None if self.classes_unknown and not seen else seen
+
+    def _held_out_by_design(self, dataset: EpisodicDataset) -> bool:
+        """Whether a data set holds out recordings, and its classes were learned from today's training clips alone."""
+        data = dataset.data
+        if data.held_out != "groups":
+            return False
+        keys = {_class_key(data, name) for name in dataset.class_names}
+        sharing = [each for each in self.training_data if keys & {_class_key(data, name) for name in each["classes"]}]
+        return {each.get("clips") for each in sharing} == {data.ids_digest(data.clips("train"))}
 
     def other_data(self, dataset: EpisodicDataset) -> list[str]:
         """Name the data sets that the weights were trained on, apart from the one that is tested."""

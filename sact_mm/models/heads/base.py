@@ -60,7 +60,7 @@ class FewShotHead(nn.Module, ABC):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.adapts:
-            cls.prepare = with_gradients(cls.prepare)  # type: ignore[method-assign]
+            cls.prepare = with_gradients(cls.prepare)  # type: ignore[method-assign, assignment]
 
     def __init__(self, in_channels: int, num_frames: int) -> None:
         super().__init__()
