@@ -1,5 +1,7 @@
 """Every recipe reads from the frame store, and colours change on the device as torchvision changes them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -14,11 +16,14 @@ from sact_mm.datasets.colour import OPERATIONS, change_colours
 from sact_mm.datasets.episodes import seeded
 from sact_mm.datasets.episodic import EpisodicDataset
 from sact_mm.datasets.prepare import prepare_data
+from sact_mm.datasets.prepare.official import LISTS
+from sact_mm.datasets.prepared import PreparedData
 from sact_mm.datasets.recipes import RandomColour, ReadSegments, ReadWindow
 from sact_mm.datasets.store import StoreSettings
 from sact_mm.engine import loading
 from sact_mm.engine.loading import EpisodeLoader
 from sact_mm.errors import UserError
+from tests.datasets.documented import run_documented
 from tests.helpers import SIDE, encode, frame_numbers, numbered_frames
 
 JITTER = {"brightness": 0.5, "contrast": 0.5, "saturation": 0.5, "hue": 0.25}
@@ -108,6 +113,18 @@ def test_training_draws_five_frames_of_a_segment_and_gets_those_frames(long_clip
         loaded = [clips.run_pipeline(0) for _ in range(8)]
     assert all(frame_numbers(each["imgs"]) == each["frame_inds"].tolist() for each in loaded)
     assert set(np.ravel([each["frame_inds"] for each in loaded]) % 25) == {2, 7, 12, 17, 22}
+
+
+def test_a_users_test_clips_have_their_segments_stored_and_those_of_kinetics_their_windows():
+    video = (LISTS / "kinetics100/test_videos.txt").read_text().splitlines()[0]
+    encode(Path("my_videos", f"{video}.mp4"), numbered_frames(90, 36, 36))
+    run_documented("custom my_videos --short-side")
+    prepare_data("kinetics100", "my_videos", "data/kinetics100")
+    for name, step in {"custom": ReadSegments(), "kinetics100": ReadWindow()}.items():
+        data = PreparedData(f"data/{name}")
+        (clip,) = data.clips("test")
+        loaded = step({"filename": clip.path, "total_frames": 90, "stored": data.stored(clip)})
+        assert loaded["from_store"] and frame_numbers(loaded["imgs"]) == loaded["frame_inds"].tolist()
 
 
 def test_no_shipped_config_decodes_a_video(long_clips, monkeypatch):

@@ -1,7 +1,6 @@
 """Preparing time ranges and whole clips from annotation files, and holding out groups of a few classes."""
 
 import json
-import shlex
 from collections import Counter
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from sact_mm.datasets.prepared import PreparedData
 from sact_mm.engine import load_config
 from sact_mm.errors import UserError
 from sact_mm.video import iter_frames
-from tests.helpers import blocks, encode, frame_numbers, numbered_frames, tool
+from tests.datasets.documented import run_documented
+from tests.helpers import encode, frame_numbers, numbered_frames
 
 PEOPLE = ("ann", "bo", "cy")
 
@@ -46,13 +46,6 @@ def shown(data, split="test"):
         assert numbers == list(range(numbers[0], numbers[-1] + 1))
         rows.append((data.class_name(clip.label), numbers[0], numbers[-1], group))
     return rows
-
-
-def run_documented(start):
-    """Run the first command of the manual that starts so."""
-    lines = "".join(blocks("docs/data.md", "bash")).splitlines()
-    line = next(line for line in lines if line.startswith(f"sact prepare_data {start}"))
-    assert tool(*shlex.split(line, comments=True)[1:]) == 0
 
 
 @pytest.fixture

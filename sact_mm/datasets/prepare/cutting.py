@@ -26,7 +26,7 @@ FOLDER = "clips"
 SLACK = 0.5
 # The length of a marked moment's clip, when no range shows how long an action lasts.
 MOMENT_SECONDS = 2.0
-# Full colour resolution allows odd sizes. At this quality a clip is about as close to its source as the store's JPEG.
+# Full colour resolution allows odd sizes. At this quality real footage changes by about 1.5 levels of 255.
 CODEC, PIXELS, OPTIONS = "libx264", "yuv444p", {"crf": "16", "preset": "veryfast"}
 TICK = Fraction(1, 1000)
 # With the times and the digest, a name stays within the 255 bytes that file systems allow.

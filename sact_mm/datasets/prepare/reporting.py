@@ -9,7 +9,7 @@ from sact_mm.datasets.prepare.holding_out import FEWEST_CLASSES, FEWEST_CLIPS
 from sact_mm.datasets.prepared import clip_id, ids_digest, is_published
 
 
-def report(dataset: str, found: Found, usable: set[Path], published: dict[str, Any]) -> None:
+def report(dataset: str, found: Found, usable: set[Path], published: dict[str, Any], *, test_only: bool) -> None:
     """Print each split's counts, and the groups'."""
     for split in SPLITS:
         names = found.splits[split]
@@ -24,7 +24,7 @@ def report(dataset: str, found: Found, usable: set[Path], published: dict[str, A
             f"With under {FEWEST_CLASSES} classes, recordings or people are held out in place of classes, so a trained "
             "model is tested on classes that it has seen. To test on every clip and train on none, pass --test-only."
         )
-    elif not found.splits["train"]:
+    elif not found.splits["train"] and not test_only:
         print(
             f"No clip is for training. That takes {FEWEST_CLASSES} classes, or {FEWEST_CLIPS} clips of each class from "
             "at least three recordings or people that can be held apart, or lists of your own in --classes."

@@ -97,7 +97,8 @@ def prepare_data(
             for shard in shards(out):
                 if shard.name not in used:
                     shard.unlink()
-    report(dataset, found, {clip for clip, record in records.items() if "error" not in record}, published)
+    usable = {clip for clip, record in records.items() if "error" not in record}
+    report(dataset, found, usable, published, test_only=test_only)
     print(f"Wrote {out}")
 
 
