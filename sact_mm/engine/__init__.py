@@ -3,6 +3,7 @@
 import sact_mm.compat
 import sact_mm.datasets.actions
 import sact_mm.datasets.recipes
+import sact_mm.engine.inheriting
 import sact_mm.engine.running.schedules  # noqa: F401
 from sact_mm.engine.checkpoints import load_model
 from sact_mm.engine.config import load_config
