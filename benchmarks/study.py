@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from sact_mm import cli
-from sact_mm.datasets.lists import read_names
+from sact_mm.datasets.lists import SPLITS, read_names
 from sact_mm.datasets.prepare.sources import LISTS
 
 SEEDS, SHOTS = (0, 1, 2), (1, 5)
@@ -58,12 +58,20 @@ def sact(*arguments: object) -> None:
                 raise
 
 
-def prepare(videos: Path, out: Path) -> None:
-    """Give each class the split that it has in the published lists of HMDB51 or UCF101."""
-    (out / "classes").mkdir(parents=True, exist_ok=True)
-    for name in ("train_classes.txt", "val_classes.txt", "test_classes.txt"):
+def published_split(videos: Path, lists: Path) -> dict[str, list[str]]:
+    """Give each class the split that it has in HMDB51's or UCF101's published lists, and write that to a folder."""
+    lists.mkdir(parents=True, exist_ok=True)
+    classes = {}
+    for split in SPLITS:
+        name = f"{split}_classes.txt"
         listed = [each for benchmark in ("hmdb51", "ucf101") for each in read_names(LISTS / benchmark / name)]
-        (out / "classes" / name).write_text("".join(f"{each}\n" for each in listed if (videos / each).is_dir()))
+        classes[split] = [each for each in listed if (videos / each).is_dir()]
+        (lists / name).write_text("".join(f"{each}\n" for each in classes[split]))
+    return classes
+
+
+def prepare(videos: Path, out: Path) -> None:
+    published_split(videos, out / "classes")
     sact("prepare_data", "custom", videos, "--out", out / "data", "--classes", out / "classes", "--short-side", 128)
 
 
