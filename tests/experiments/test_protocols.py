@@ -47,11 +47,11 @@ def test_the_manuals_sweep_trains_once_for_each_shot_and_draws_every_way(demo_da
     run_section(2)
     rows = table_rows(Path("work_dirs/sweep/table.md").read_text())
     assert [(row["Shot"], row["Way"], row["Train s"] != "-") for row in rows] == [
-        (shot, way, way == "5") for shot in "15" for way in "526"
+        (shot, way, way == "5") for shot in "15" for way in "53"
     ]
     (points,) = accuracy_over(find_results(["work_dirs/sweep"]), "ways")["demo, 5-shot"].values()
-    result = read_result("work_dirs/sweep/team_tiny_finetuned_5shot_seed0/demo_6way")
-    assert list(points) == [2, 5, 6] and points[6] == pytest.approx((result["accuracy"], result["ci95"]))
+    result = read_result("work_dirs/sweep/team_tiny_finetuned_5shot_seed0/demo_3way")
+    assert list(points) == [3, 5] and points[3] == pytest.approx((result["accuracy"], result["ci95"]))
     assert Path("ways.png").exists() and Path("shots.png").exists()
     assert "at two numbers of shots" in tool("curves", result["path"], "--over", "shots", "--out", "one.png")
 
