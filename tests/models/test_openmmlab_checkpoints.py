@@ -99,6 +99,10 @@ def test_the_statistics_of_this_projects_checkpoint_come_with_its_backbone(cfg):
     jobs.train(load_config(cfg, options), work_dir="run", episodes=1, validate=False)
     encoder = loaded(cfg.model.backbone, "run/iter_1.pth")
     assert (encoder.mean.tolist(), encoder.std.tolist()) == (MEAN, STD)
+    encoder.use_configured_statistics()
+    assert encoder.mean.tolist() + encoder.std.tolist() == pytest.approx(
+        [123.675, 116.28, 103.53, 58.395, 57.12, 57.375]
+    )
 
 
 def test_any_other_object_in_a_checkpoint_is_still_refused():

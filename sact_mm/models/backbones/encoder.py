@@ -95,6 +95,7 @@ class FrameEncoder(nn.Module):
         self.with_neck = with_neck
         self.source_meta: dict[str, Any] | None = None
         self._register_statistics(mean, std)
+        self._configured_statistics = self.mean.clone(), self.std.clone()
         self._unstated_statistics = {name for name, given in (("mean", mean), ("std", std)) if given is None}
         self._resting = self._freeze(frozen, last_blocks, trainable)
         if frozen_statistics:
@@ -167,6 +168,11 @@ class FrameEncoder(nn.Module):
         elif not hasattr(self.network, "pretrained_cfg"):
             getattr(self.network, "init_weights", lambda: None)()
         getattr(self.adapter, "init_weights", lambda: None)()
+
+    def use_configured_statistics(self) -> None:
+        """Drop the pixel statistics that ``pretrained`` brought. Classifiers of 0.2.0 were fitted without them."""
+        for buffer, configured in zip((self.mean, self.std), self._configured_statistics, strict=True):
+            buffer.copy_(configured)
 
     def train(self, mode: bool = True) -> "FrameEncoder":
         super().train(mode)
