@@ -11,7 +11,7 @@ from sact_mm import cli
 from sact_mm.utils.files import write_text
 from sact_mm.video.finding import find_clips
 
-BACKBONES = {
+BACKBONES: dict[str, dict[str, str | float]] = {
     "r18": {"type": "timm.resnet18.a1_in1k"},
     "vitti": {"type": "timm.vit_tiny_patch16_224.augreg_in21k_ft_in1k", "lr_mult": 0.1},  # As the shipped ViTs have.
 }

@@ -1,11 +1,9 @@
 """Training. One iteration of MMEngine's is one update, of a set number of episodes."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -21,10 +19,10 @@ from torch import Tensor
 from sact_mm.engine.checkpoints import numbered_checkpoints
 from sact_mm.engine.distributed import NormStatistics, own_share, sum_gradients
 from sact_mm.engine.embedding.filling import fill_banks, read_banks
-from sact_mm.engine.loading import STOP_SIGNALS
 from sact_mm.engine.running import work_dir
 from sact_mm.engine.running.memory_plan import fit_to_memory
 from sact_mm.engine.running.passes import Plan, TrainingPasses, buffers_kept
+from sact_mm.engine.running.signals import STOPPED, on_stop_signal
 from sact_mm.engine.running.waiting import WaitWarning
 from sact_mm.errors import UserError
 from sact_mm.models import Features
@@ -37,7 +35,6 @@ if TYPE_CHECKING:
 
 # Compiling takes a minute or two, and saves some tens of milliseconds an episode.
 COMPILE_FROM_EPISODES = {"cuda": 3000}
-STOPPED = 128 + signal.SIGTERM
 Episode = dict[str, Any]
 
 
@@ -112,7 +109,7 @@ class EpisodicTrainLoop(BaseLoop):
             self._episodes_before = max(0, self.episodes_done - self.episodes_per_update)
             self._validate_if_due()
         if updates:
-            with closing(self._episodes(own)) as loaded, _on_stop_signal(self._note_signal):
+            with closing(self._episodes(own)) as loaded, on_stop_signal(self._note_signal):
                 first = list(islice(loaded, 1))
                 self._prepare(first[0] if first else None, len(updates) * self.episodes_per_update)
                 if runner._load_from is None:
@@ -177,7 +174,7 @@ class EpisodicTrainLoop(BaseLoop):
         for hook in self.runner.hooks:
             if isinstance(hook, EMAHook):  # It copied the model before the pretrained weights were loaded.
                 hook.ema_model.module.load_state_dict(self.runner.model.state_dict())
-        with _on_stop_signal(self._exit):  # There is nothing to save yet.
+        with on_stop_signal(self._exit):  # There is nothing to save yet.
             self.runner.val_loop.run()
 
     def _rehearse(self, episode: Episode) -> str | None:
@@ -290,7 +287,7 @@ class EpisodicTrainLoop(BaseLoop):
             # Once a checkpoint of these weights is written, a SIGTERM need not wait for the validation.
             barrier()
             saved = self.iter in numbered_checkpoints(self.runner.work_dir)
-            with _on_stop_signal(self._exit if saved else self._note_signal):
+            with on_stop_signal(self._exit if saved else self._note_signal):
                 if saved and self._signalled:
                     self._exit()
                 self.runner.val_loop.run()
@@ -308,16 +305,3 @@ class EpisodicTrainLoop(BaseLoop):
     def _exit(self) -> None:
         self.runner.logger.info(f"Stopped by a signal after {self.episodes_done} episodes. Go on with --resume.")
         raise SystemExit(STOPPED)
-
-
-@contextmanager
-def _on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = [signal.signal(sign, lambda *_: action()) for sign in STOP_SIGNALS]
-    try:
-        yield
-    finally:
-        for sign, handler in zip(STOP_SIGNALS, before, strict=True):
-            signal.signal(sign, handler)

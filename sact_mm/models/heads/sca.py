@@ -62,7 +62,7 @@ class SCAHead(FewShotHead):
         """Set the learned scale from the first training episode's logits, ``(query, way)``."""
         deviation = logits.float().std(1).mean().item()
         if self.log_scale is not None and deviation > 0:
-            self.log_scale += math.log(START_DEVIATION / deviation)
+            self.log_scale.add_(math.log(START_DEVIATION / deviation))
 
     def embed(self, features: Features) -> Tensor:
         """Return keys and values, ``(clip, time, row, col, key_dim + value_dim)``."""
