@@ -98,12 +98,12 @@ def many_examples(way: int = 100, shot: int = 50) -> dict[str, list[float]]:
     import torch
 
     from sact_mm.apis import FewShotInferencer
-    from sact_mm.classify.inferencer import describe
+    from sact_mm.classify.clips.classifier import describe
     from sact_mm.models.features import map_tensors
 
     classifier, rng = FewShotInferencer(), np.random.default_rng(0)
-    clip = classifier.read(rng.integers(0, 256, (8, 64, 64, 3), np.uint8))
-    one, labels = classifier.embedder.embed([clip]), torch.arange(way * shot) // shot
+    clip = classifier.clips.read(rng.integers(0, 256, (8, 64, 64, 3), np.uint8))
+    one, labels = classifier.clips.embedder.embed([clip]), torch.arange(way * shot) // shot
 
     def many(each: Any) -> Any:
         rows = torch.randn(way, *each.shape[1:])[labels] + 4 * torch.randn(len(labels), *each.shape[1:])
@@ -114,8 +114,8 @@ def many_examples(way: int = 100, shot: int = 50) -> dict[str, list[float]]:
         views = list(rng.integers(0, 256, (2, 3, 4, 3), np.uint8).repeat(16, 1).repeat(16, 2))
         examples.append(replace(describe({**clip, "views": views}, str(at)), name=str(at), label=f"class {label}"))
     embeddings, start = map_tensors(many, one), time.perf_counter()
-    classifier.set_examples(examples, embeddings)
+    classifier.clips.set_examples(examples, embeddings)
     fitted = time.perf_counter()
     for _ in range(10):
-        classifier.score_embeddings(one)
+        classifier.clips.score_embeddings(one)
     return {"fit and check": [fitted - start], "score a clip": [(time.perf_counter() - fitted) / 10]}

@@ -1,32 +1,49 @@
-"""How well, and how fast, events are found in long and live video."""
+"""How well events are found: in real recordings, in joined clips, and in footage that is altered."""
 
 import csv
-import json
-import math
-import os
-import subprocess
-import sys
-import threading
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
-from itertools import cycle, islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 
-from benchmarks.measuring import Rows, run_module
 from sact_mm.datasets.lists import find_groups
 from sact_mm.datasets.prepare.demo import write_video
 from sact_mm.errors import UserError
+from sact_mm.utils.opencv import cv2
 from sact_mm.video import find_classes, iter_frames
 
 RATE, NOISE = 25, 3.0
 FIGURES = {"f1": "event F1", "precision": "precision", "recall": "recall"}
 FIGURES |= {"time_right": "time labelled right", "idle_kept": "idle time left idle"}
+# Weizmann's actions that footage is altered on, the frames of rest around each, and a slow camera's share of frames.
+DISTINCT, REST, SLOWER = ("bend", "jack", "walk", "wave2"), 40, 8
 Part = tuple[str | None, Sequence[np.ndarray]]
+
+
+def _flicker(frame: np.ndarray, time: float) -> np.ndarray:
+    return (frame * (0.93 + 0.07 * np.sin(np.arange(len(frame)) / 12 + 9 * time))[:, None, None]).astype(np.uint8)
+
+
+def _clock(frame: np.ndarray, time: float) -> np.ndarray:
+    cv2.rectangle(frame, (2, 2), (78, 13), (0, 0, 0), -1)
+    return cv2.putText(frame, f"00:00:{time:06.3f}", (3, 11), cv2.FONT_HERSHEY_PLAIN, 0.7, (255, 255, 255))
+
+
+def _far(frame: np.ndarray, time: float) -> np.ndarray:
+    height, width = frame.shape[:2]
+    return np.pad(frame, [(height, 2 * height), (width, 2 * width), (0, 0)], constant_values=120)
+
+
+ALTERATIONS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    "flicker": _flicker,
+    "cloud": lambda frame, time: (frame * (0.8 + 0.2 * np.sin(1.2 * time))).astype(np.uint8),
+    "clock": _clock,
+    "far": _far,
+    "slow camera": lambda frame, time: frame,
+}
 
 
 class Joins:
@@ -68,7 +85,7 @@ class Joins:
         return [part for run, gap in zip(order, gaps, strict=True) for part in (*run, gap) if part[1]]
 
 
-def _noisy(parts: Iterable[Part], rng: np.random.Generator) -> Iterator[np.ndarray]:
+def noisy(parts: Iterable[Part], rng: np.random.Generator) -> Iterator[np.ndarray]:
     noise = np.empty(0)
     for _, frames in parts:
         for frame in frames:
@@ -80,7 +97,7 @@ def _noisy(parts: Iterable[Part], rng: np.random.Generator) -> Iterator[np.ndarr
 
 def record(video: Path, parts: Sequence[Part], rng: np.random.Generator) -> list[tuple[str, float, float, str]]:
     """Write parts as one video with sensor noise, and return the rows of its annotation."""
-    write_video(video, _noisy(parts, rng), rate=RATE)
+    write_video(video, noisy(parts, rng), rate=RATE)
     ends = np.cumsum([len(frames) for _, frames in parts]).tolist()
     rows = zip(parts, ends, strict=True)
     return [(video.name, (end - len(frames)) / RATE, end / RATE, label) for (label, frames), end in rows if label]
@@ -105,7 +122,8 @@ def _pooled(runs: Sequence[tuple[Any, Path]]) -> dict[str, float]:
         classes.update(classifier.classes)
     figures = event_figures(predictions, sorted(classes))
     per_class = {f"F1 of {name}": row["f1"] for name, row in figures["per_class"].items()}
-    return {"true events": figures["true"], **{title: figures[key] for key, title in FIGURES.items()}, **per_class}
+    shares = {title: figures[key] for key, title in FIGURES.items() if figures[key] is not None}
+    return {"true events": figures["true"], **shares, **per_class}
 
 
 def joined_accuracy(
@@ -142,83 +160,46 @@ def joined_accuracy(
     return {name: _pooled([(way(person), truths[person]) for person in joins.people]) for name, way in ways.items()}
 
 
-def recorded_accuracy(marks: str, truth: str) -> dict[str, dict[str, float]]:
-    """Learn from one annotation file, and score the videos of another."""
+def altered_accuracy(
+    root: str, pattern: str | None, scratch: str, model: str | None = None
+) -> dict[str, dict[str, float]]:
+    """Find four actions of the first person in footage that is altered, with the other people's as it is."""
     from sact_mm.apis import FewShotInferencer
 
-    return {Path(truth).stem: _pooled([(lambda: FewShotInferencer().fit(marks), Path(truth))])}
+    joins, folder, rng = Joins(Path(root), pattern), Path(scratch), np.random.default_rng(0)
+    names = sorted(set(joins.label.values()))
+    names = [name for name in names if name in DISTINCT] or names
+
+    def parts(person: str) -> list[Part]:
+        clips = [clip for clip in joins.clips(person) if clip[0] in names]
+        return [part for clip in clips for part in ((None, [clip[1][0]] * REST), clip, (None, [clip[1][-1]] * REST))]
+
+    marks = [row for each in joins.people[1:] for row in record(folder / f"{each}.mp4", parts(each), rng)]
+    plain, truth = record(folder / "plain.mp4", parts(joins.people[0]), rng), []
+    for name, alter in ALTERATIONS.items():
+        frames = (alter(each.pixels(), each.start) for each in iter_frames(folder / "plain.mp4"))
+        every = SLOWER if name == "slow camera" else 1
+        write_video(folder / f"{name}.mp4", islice(frames, 0, None, every), rate=round(RATE / every))
+        truth += [(f"{name}.mp4", *row[1:]) for row in plain]
+    classifier = FewShotInferencer(model).fit(write_marks(folder / "marks.csv", marks))
+    return {"altered footage": _pooled([(lambda: classifier, write_marks(folder / "truth.csv", truth))])}
 
 
-def _looped(video: Path, times: int) -> Path:
-    """Repeat a video without encoding it again."""
-    path = video.with_stem("looped")
-    with av.open(str(video)) as source, av.open(str(path), "w") as target:
-        stream = target.add_stream_from_template(source.streams.video[0])
-        packets = [(bytes(each), each.is_keyframe) for each in source.demux(video=0) if each.size]
-        for at, (data, key) in enumerate(packets * times):
-            packet = av.Packet(data)
-            packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, RATE), key
-            packet.pts, packet.dts, packet.duration = at, at, 1
-            target.mux(packet)
-    return path
+def recorded_accuracy(root: str, model: str | None = None) -> dict[str, dict[str, float]]:
+    """Score each task below ``root``: a folder with ``truth.csv``, ``examples.csv`` and perhaps ``half.csv`` of those."""
+    from sact_mm.apis import FewShotInferencer
 
-
-def _latencies(classifier: Path, video: Path, out: Path) -> tuple[list[float], int]:
-    """Pipe a video in at its own pace. Return the seconds from each event's end to its line, and the frames dropped."""
-    command = [sys.executable, "-m", "sact_mm", "classify", str(classifier), "-", "--json", str(out)]
-    pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, **pipes) as process:
-        assert process.stdin and process.stdout and process.stderr
-        process.stderr.readline()  # The check of the examples comes once the model is loaded.
-        start = time.monotonic()
-
-        def feed(pipe: Any) -> None:
-            with pipe:
-                for at, frame in enumerate(iter_frames(video)):
-                    if not at:
-                        pipe.write(b"YUV4MPEG2 W%d H%d F%d:1 Ip A1:1 C444\n" % (*frame.size, RATE))
-                    planes = av.VideoFrame.from_ndarray(frame.pixels()).to_ndarray(format="yuv444p")
-                    time.sleep(max(0.0, start + frame.start - time.monotonic()))
-                    pipe.write(b"FRAME\n" + planes.tobytes())
-                    pipe.flush()
-
-        threading.Thread(target=feed, args=[process.stdin], daemon=True).start()
-        delays = [time.monotonic() - start - json.loads(line)["end"] for line in process.stdout]
-        said = process.stderr.read().decode()
-    if process.returncode or not delays:
-        raise UserError(f"The live run failed or found nothing:\n{said[-2000:]}")
-    return delays, json.loads(out.read_text(encoding="utf-8"))[0]["dropped_frames"]
-
-
-def timings(rows: Rows, root: Path, pattern: str | None, scratch: Path, scale: float = 1.0) -> None:
-    """Time the command on joined recordings, with the default model. Speeds include the command's start.
-
-    Args:
-        scale: A factor on the videos' lengths, for a quick trial.
-    """
-    joins, rng, saved = Joins(root, pattern), np.random.default_rng(0), scratch / "classifier.safetensors"
-    env = {"SACT_CACHE": os.environ.get("SACT_CACHE", str(scratch / "cache"))}
-    taught, person = joins.people[:-1][:3], joins.people[-1]
-    marks = [row for each in taught for row in record(scratch / f"{each}.mp4", joins.parts(each, rng, 0.5, 1), rng)]
-    run_module("sact_mm", "classify", write_marks(scratch / "marks.csv", marks), "--save", saved, env=env)
-
-    def make(idle: float, seconds: int) -> Path:
-        frames = islice(_noisy(cycle(joins.parts(person, rng, idle)), rng), round(scale * seconds * RATE))
-        write_video(video := scratch / f"idle {idle}.mp4", frames, rate=RATE)
-        return video
-
-    def measure(name: str, video: Path) -> None:
-        run = run_module("sact_mm", "classify", saved, video, "--timeline", "--json", scratch / "out.json", env=env)
-        (found,) = json.loads((scratch / "out.json").read_text(encoding="utf-8"))
-        seconds = found["segments"][-1]["end"]
-        title = f"events: {name} ({seconds:.0f} s, {sum(found['seconds'].values()) / seconds:.0%} in events)"
-        rows.add(title, "x real time", [seconds / run.seconds], run)
-
-    measure("a busy video", make(0.0, 120))
-    measure("90% idle", make(0.9, 300))
-    measure("a minute", minute := make(0.97, 60))
-    measure("that minute, looped", _looped(minute, math.ceil(60 * scale)))
-    delays, dropped = _latencies(saved, make(0.4, 60), scratch / "out.json")
-    usual = np.median([end - start for _, start, end, _ in marks])
-    rows.add(f"events: live, from an event's end to its line (a window of about {usual:.1f} s)", "s", delays)
-    rows.add("events: live, frames dropped", "", [dropped])
+    classifier, figures = FewShotInferencer(model, show_progress=True), {}
+    for name in ("examples", "half"):
+        tasks = {}
+        for marks in sorted(Path(root).glob(f"*/{name}.csv")):
+            found = _pooled([(partial(classifier.fit, marks), marks.with_name("truth.csv"))])
+            found = {title: value for title, value in found.items() if not title.startswith("F1 of")}
+            check = classifier.check().get("events")
+            tasks[f"{marks.parent.name}, {marks.name}"] = {**found, "F1 of the check": check["f1"]} if check else found
+        if tasks:
+            mean = float(np.mean([each["event F1"] for each in tasks.values()]))
+            figures |= {**tasks, f"mean of {len(tasks)} tasks, {name}.csv": {"event F1": mean}}
+    if not figures:
+        raise UserError(f"{root} has no folder with an examples.csv.")
+    return figures

@@ -11,7 +11,8 @@ from mmaction.registry import DATASETS
 
 from benchmarks.baseline import JpegEpisodes, time_baseline
 from benchmarks.deploying import int8_accuracy, many_examples, phone_video
-from benchmarks.events import joined_accuracy
+from benchmarks.event_speed import fitting
+from benchmarks.events import altered_accuracy, joined_accuracy, recorded_accuracy
 from benchmarks.loading import clip_times
 from benchmarks.recognition import recognition
 from sact_mm.engine import load_config
@@ -46,7 +47,10 @@ def trains(configs: list[str]) -> list[bool]:
 PROBES: dict[str, Callable[..., object]] = {
     "baseline": time_baseline,
     "clip_times": clip_times,
-    "events": joined_accuracy,
+    "altered_events": altered_accuracy,
+    "fit_steps": fitting,
+    "joined_events": joined_accuracy,
+    "recorded_events": recorded_accuracy,
     "int8": int8_accuracy,
     "loading": loading,
     "many_examples": many_examples,

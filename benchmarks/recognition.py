@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sact_mm.apis import FewShotInferencer
+from sact_mm.classify.clips.classifier import describe
 from sact_mm.classify.examples.example import Example
-from sact_mm.classify.inferencer import describe
 from sact_mm.datasets.lists import find_groups
 from sact_mm.datasets.prepare.demo import draw_clip
 from sact_mm.errors import UserError
@@ -56,9 +56,11 @@ class Embedded(NamedTuple):
 def embed(classifier: FewShotInferencer, sources: Iterable[tuple[Source, float | None]], label: str) -> Embedded:
     """Embed clips with their frame rates, through the feature cache."""
     examples, embeddings = [], []
-    for at, clip in enumerate(progress(map_ahead(lambda each: classifier.read(*each), sources, 2), label, unit="clip")):
+    for at, clip in enumerate(
+        progress(map_ahead(lambda each: classifier.clips.read(*each), sources, 2), label, unit="clip")
+    ):
         examples.append(replace(describe(clip, str(at)), name=str(at)))
-        embeddings.append(classifier.embedder.embed([clip], cache=True))
+        embeddings.append(classifier.clips.embedder.embed([clip], cache=True))
     return Embedded(examples, join(embeddings))
 
 
@@ -116,15 +118,18 @@ class Clips:
         """Fit on some of the clips, and state no groups."""
         examples = [replace(embedded.examples[at], label=str(self.labels[at])) for at in chosen]
         words = {} if named else {name: f"class_{at}" for at, name in enumerate(np.unique(self.labels))}
-        classifier.set_examples(examples, take(embedded.embeddings, chosen), descriptions=words)
+        classifier.clips.set_examples(examples, take(embedded.embeddings, chosen), descriptions=words)
+        classifier.classes = classifier.clips.classes
 
 
 def answers(classifier: FewShotInferencer, embedded: Embedded, chosen: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return each clip's top class, its score, and whether it gets a label by default."""
-    verdicts = classifier.score_embeddings(take(embedded.embeddings, chosen))
-    settled = [classifier.settle(each, embedded.examples[at].moves) for each, at in zip(verdicts, chosen, strict=True)]
+    verdicts = classifier.clips.score_embeddings(take(embedded.embeddings, chosen))
+    settled = [
+        classifier.clips.settle(each, embedded.examples[at].moves) for each, at in zip(verdicts, chosen, strict=True)
+    ]
     scores = np.array([each.scores for each in settled])
-    known = [classifier.answer(each, None)["pred_class"] is not None for each in settled]
+    known = [classifier.answer(each, {})["pred_class"] is not None for each in settled]
     return np.array(classifier.classes)[scores.argmax(1)], scores.max(1), np.array(known)
 
 

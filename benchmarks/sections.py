@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks import deploying, events
+from benchmarks import deploying, event_speed
+from benchmarks.loading import add_loading_rows
 from benchmarks.measuring import CommandError, Rows, Run, probe
 from benchmarks.workbench import Workbench, copy_clips
 from sact_mm.evaluation.compare import read_result
@@ -35,6 +36,7 @@ class Sizes(NamedTuple):
         videos: Likewise for ``classify``.
         heads: Files of ``configs/_base_/models``.
         capped: A pattern for the configs that are run under 11 GB.
+        loaded: The configs whose loading of a clip is timed; by default all.
         draws: Of examples, for an accuracy of ``classify``.
         exported: Clips that time an exported classifier.
         examples: The classes, and the examples of each, of a large classifier.
@@ -51,6 +53,7 @@ class Sizes(NamedTuple):
     videos: Sequence[int] = (100, 1000)
     heads: Sequence[str] = (*TRAINED_HEADS, "pn", "otam", "bimhm")
     capped: str = "*_ucf_5w5s.py"
+    loaded: list[str] | None = None
     draws: int = 24
     exported: int = 12
     examples: tuple[int, int] = (100, 50)
@@ -135,6 +138,7 @@ class Sections:
         self.rows.add("load on one core: frame store", "s", times, against=baseline)
         times, _ = probe("loading", root=self.bench.unstored, decoder="pyav", repeats=self.repeats)
         self.rows.add("load on one core: videos", "s", times, against=baseline)
+        add_loading_rows(self.rows, self.bench.stored, repeats, self.sizes.loaded)
 
     def train(self) -> None:
         against = self._baseline_training
@@ -249,17 +253,22 @@ class Sections:
         for name, values in figures.items():
             self.rows.add(name, "s", values, run)
 
+    def _event_rows(self, name: str, **arguments: object) -> None:
+        for setting, values in probe(name, model=self.model, **arguments)[0].items():
+            for title, value in values.items():
+                self.rows.add(f"events, {setting}: {title}", "" if title == "true events" else "%", [value])
+
     def events(self) -> None:
-        bench = self.bench
-        figures, _ = probe(
-            "events", root=bench.videos, pattern=bench.group_pattern, scratch=bench.fresh(), model=self.model
-        )
-        for setting, values in figures.items():
-            for name, value in values.items():
-                self.rows.add(f"events, {setting}: {name}", "" if name == "true events" else "%", [value])
+        for name in ("joined_events", "altered_events"):
+            self._event_rows(name, root=self.bench.videos, pattern=self.bench.group_pattern, scratch=self.bench.fresh())
+
+    def recordings(self) -> None:
+        self._event_rows("recorded_events", root=self.bench.videos)
 
     def events_speed(self) -> None:
-        events.timings(self.rows, self.bench.videos, self.bench.group_pattern, self.bench.fresh(), self.sizes.recording)
+        event_speed.timings(
+            self.rows, self.bench.videos, self.bench.group_pattern, self.bench.fresh(), self.sizes.recording
+        )
 
     def cap(self) -> None:
         """Train and test each UCF101 config under 11 GB. The other data sets have the same episode sizes."""

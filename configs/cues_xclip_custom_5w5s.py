@@ -1,5 +1,6 @@
 _base_ = [
     "_base_/models/cues.py",
+    "_base_/models/steps.py",
     "_base_/backbones/xclip.py",
     "_base_/datasets/custom.py",
     "_base_/schedules/sgd_metric.py",

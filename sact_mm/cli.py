@@ -15,6 +15,7 @@ from sact_mm import __version__
 from sact_mm.errors import UserError
 from sact_mm.utils.addresses import hide_passwords
 from sact_mm.utils.files import RESOURCES
+from sact_mm.utils.install import explain_light_install
 from sact_mm.utils.terminal import ReaderLeftError, check_standard_output, guarded_streams
 
 # The statuses that a shell gives a program ended by SIGINT and by SIGPIPE.
@@ -28,7 +29,7 @@ def run(tool: Callable[[], int | None]) -> None:
     # start and the exit.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     try:
-        with guarded_streams():
+        with guarded_streams(), explain_light_install():
             status = tool()
             check_standard_output()
         sys.exit(status)

@@ -94,3 +94,11 @@ def trained(config, tmp_path_factory):
 def frozen_config(data, tmp_path_factory):
     """A config that needs no training: a small frozen backbone with weights from a file, and the ridge head."""
     return helpers.write_frozen_config(tmp_path_factory.mktemp("frozen"), data)
+
+
+@pytest.fixture(scope="session")
+def steps_config(tmp_path_factory):
+    """The default config with tiny backbones, which finds events with a step model. It keeps no cache."""
+    from tests.scenes import write_tiny_steps
+
+    return write_tiny_steps(tmp_path_factory.mktemp("steps"))

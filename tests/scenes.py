@@ -1,5 +1,7 @@
 """Drawn footage of a figure before a wall, and a tiny model of the default's kind."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from safetensors.torch import save_file
@@ -54,6 +56,21 @@ _base_ = ["sact_mm::cues_xclip_custom_5w5s.py"]
 precision = "float32"
 backbone_settings = dict(width=16, depth=1, patch_size=8, text_width=16, pretrained={str(weights)!r})
 model = dict(image_size=32, backbone=backbone_settings, head=dict(text_encoder={str(weights)!r}))
+step_model = dict(backbone=None)
 val_dataloader = test_dataloader = dict(num_workers=0, dataset=dict(pipeline=[dict(type="ReadAction", size=32)]))
 """)
     return path, whole
+
+
+def write_tiny_steps(folder):
+    """Write the config of cues on DINOv2, with a tiny network in both of that one's places."""
+    weights = str(Path(__file__).with_name("stored") / "format_2/backbone.safetensors")
+    (path := folder / "steps.py").write_text(f"""
+_base_ = ["sact_mm::cues_dinov2s_custom_5w5s.py"]
+precision, feature_cache = "float32", None
+tiny = dict(type="TinyConvNet", channels=[4, 8], pretrained={weights!r})
+model = dict(image_size=32, backbone=tiny)
+step_model = dict(image_size=32, backbone=tiny)
+val_dataloader = test_dataloader = dict(dataset=dict(pipeline=[dict(type="ReadAction", size=32)]))
+""")
+    return path

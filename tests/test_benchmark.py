@@ -12,17 +12,19 @@ import pytest
 import torch
 
 import sact_mm.engine
-from benchmarks import baseline, deploying, events, measuring, sections
+from benchmarks import baseline, deploying, event_speed, measuring, sections
+from benchmarks.events import ALTERATIONS, altered_accuracy
 from benchmarks.workbench import Workbench
 from sact_mm.classify import inferencer
 from sact_mm.engine import load_config
 from tests.bars import COLOURS, clip
 from tests.helpers import encode, numbered_frames
+from tests.recordings import BUSY, write_task
 
 TOY = sections.Sizes(
     1, 1, 1, 2, 2, clips=[30], many_episodes=[3], videos=[3], heads=["molo"], capped="pn_r*_ucf_5w5s.py"
 )
-TOY = TOY._replace(draws=1, exported=1, examples=(3, 3), recording=0.03)
+TOY = TOY._replace(draws=1, exported=1, examples=(3, 3), recording=0.015, loaded=["molo_r50_ucf_5w5s"])
 
 
 def tiny_network():
@@ -97,7 +99,7 @@ def measure(bench, monkeypatch, frozen_config):
     ("section", "rows", "compared"),
     [
         ("startup", 2, 0),
-        ("loading", 3, 2),
+        ("loading", 4, 2),
         ("train", 4, 3),
         ("test", 4, 3),
         ("heads", 2, 0),
@@ -149,7 +151,7 @@ def people(bench, monkeypatch):
     monkeypatch.setattr(bench, "group_pattern", r"^p\d")
     monkeypatch.setattr(deploying, "PHONES", {"larger": (96, 64)})
     monkeypatch.setattr(deploying, "PHONE_FRAMES", 8)
-    monkeypatch.setattr(events, "_latencies", lambda *_: ([0.5], 0))  # It plays a video in real time.
+    monkeypatch.setattr(event_speed, "_latencies", lambda *_: ([0.5], 0))  # It plays a video in real time.
 
 
 @pytest.mark.parametrize("section", ["recognition", "int8"])
@@ -159,7 +161,32 @@ def test_a_section_on_recognition_finds_that_colours_can_be_told_apart(measure, 
     assert max(value for name, value in found.items() if "5-shot" in name and "accuracy" in name) > 60
 
 
-@pytest.mark.parametrize(("section", "rows"), [("export", 11), ("many_examples", 2), ("events_speed", 6)])
+@pytest.mark.parametrize(("section", "rows"), [("export", 11), ("many_examples", 2)])
 def test_a_timed_section_on_classifiers_gives_its_rows(measure, people, section, rows):
     found = measure(section)
     assert len(found) == rows and found[0]["median"] > 0
+
+
+@pytest.fixture
+def steps(measure, steps_config, monkeypatch):
+    monkeypatch.setattr(inferencer, "load_config", lambda *_: load_config(steps_config))
+
+
+def test_the_section_on_the_speed_of_events_gives_its_rows(measure, people, steps):
+    found = measure("events_speed")
+    assert len(found) == 9 and all(row["median"] > 0 for row in found[:-1])
+
+
+def test_the_section_on_recordings_gives_each_task_and_the_mean(measure, bench, steps, monkeypatch):
+    write_task(task := Path("tasks/blocks"), BUSY[:2])
+    (task / "marks.csv").rename(task / "examples.csv")
+    monkeypatch.setitem(vars(bench), "videos", Path("tasks").absolute())
+    found = {row["name"]: row["median"] for row in measure("recordings")}
+    assert (
+        found["events, blocks, examples.csv: event F1"] == found["events, mean of 1 tasks, examples.csv: event F1"] > 80
+    )
+
+
+def test_altered_footage_is_scored_in_each_of_its_forms(people, steps):
+    figures = altered_accuracy("people", r"^p\d", ".")["altered footage"]
+    assert figures["true events"] == 3 * len(ALTERATIONS) and 0 <= figures["event F1"] <= 100

@@ -45,3 +45,21 @@ def test_a_classifier_with_cues_and_bars_and_its_export(name, tmp_path):
         (found,) = classifier(expected["video"])["predictions"]
         assert found["pred_class"] == expected["pred_class"]
         assert found["pred_scores"] == pytest.approx(expected["pred_scores"], abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["events.safetensors", "events.onnx"])
+@pytest.mark.parametrize(("folder", "by"), [("format_2", 0.2), ("format_3", 0)])
+def test_a_classifier_of_marked_ranges_and_its_export(folder, by, name, tmp_path):
+    """The events of format 2 now come from the decoder, so their edges may move by a step."""
+    for each in ("format_2", folder):
+        shutil.copytree(ROOT / "tests/stored" / each, tmp_path, dirs_exist_ok=True)
+    classifier, expected = load_classifier(name), json.loads((tmp_path / "events.json").read_text())
+    assert classifier("day.mp4")["predictions"][0]["pred_scores"] == pytest.approx(expected["clip"], abs=0.02)
+    found = classifier.timeline("day.mp4")["predictions"][0]["events"]
+    assert found == [pytest.approx(each, abs=by or 0.02) for each in expected["events"]]
+
+
+def test_a_classifier_whose_backbone_took_no_pixel_statistics_from_its_checkpoint(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/format_2", tmp_path, dirs_exist_ok=True)
+    (found,) = load_classifier("on_checkpoint.safetensors")("videos/up/0.mp4")["predictions"]
+    assert found["pred_scores"] == pytest.approx(json.loads((tmp_path / "on_checkpoint.json").read_text()), abs=0.01)

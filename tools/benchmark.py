@@ -9,12 +9,16 @@ from sact_mm import cli
 
 SECTIONS = ("startup", "loading", "train", "test", "heads", "scale", "classify", "accuracy", "cap")
 # These need real clips, or download the default classifier's weights.
-ON_REQUEST = ("recognition", "many-examples", "export", "int8", "events", "events-speed")
+ON_REQUEST = ("recognition", "many-examples", "export", "int8", "recordings", "events", "events-speed")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--videos", type=Path, help="a folder per class, 15 or more of 10 clips (default: drawn clips)")
+    parser.add_argument(
+        "--videos",
+        type=Path,
+        help="a folder per class, 15 or more of 10 clips (default: drawn clips); for recordings, a folder per task",
+    )
     parser.add_argument("--classes", type=Path, metavar="DIR", help="its class lists, as for prepare_data")
     cli.add_group_pattern(parser)
     parser.add_argument(
@@ -24,7 +28,9 @@ def main() -> None:
         default=SECTIONS,
         help="sections to run; cap needs a GPU",
     )
-    parser.add_argument("--model", metavar="CONFIG", help="for recognition and events (default: that of classify)")
+    parser.add_argument(
+        "--model", metavar="CONFIG", help="for recognition, recordings and events (default: that of classify)"
+    )
     parser.add_argument("--repeats", type=cli.positive, default=3, help="timings for each median (default: 3)")
     parser.add_argument("--out", type=Path, default="work_dirs/benchmark.json", help="scratch files go beside it")
     args = parser.parse_args()

@@ -14,14 +14,17 @@ def main() -> None:
     args = parser.parse_args()
 
     from sact_mm.classify.inferencer import DEFAULT_MODEL
+    from sact_mm.classify.step_backbone import StepBackbone
     from sact_mm.engine import load_config
     from sact_mm.engine.checkpoints import build_model
 
     for name in args.configs or [DEFAULT_MODEL]:
-        model = build_model(load_config(name, args.cfg_options))
+        model = build_model(cfg := load_config(name, args.cfg_options))
         model.init_weights()
         if model.head.uses_names:
             model.head.embed_names(["an action"])  # A text encoder is fetched when it is first used.
+        if cfg.get("step_model") is not None:
+            StepBackbone.of(cfg, "cpu")
         source = model.backbone.source
         print(f"{name}: {f'{source} is on this machine' if source else 'needs no pretrained weights'}")
 

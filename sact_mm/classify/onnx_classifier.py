@@ -1,50 +1,88 @@
 """A classifier in one ONNX file. Nothing here needs torch or OpenMMLab."""
 
+import base64
 import json
-import os
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-import onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime
+from safetensors import SafetensorError
+from safetensors.numpy import load
 
+from sact_mm.classify.answers import Clip
+from sact_mm.classify.clips.scorer import ClipScorer, Verdict
+from sact_mm.classify.events.features import StepReader
+from sact_mm.classify.events.step_model import StepModel, StepScorer
+from sact_mm.classify.examples.check import describe_check
 from sact_mm.classify.examples.example import Example
-from sact_mm.classify.predictor import Clip, Predictor, Verdict
+from sact_mm.classify.predictor import Predictor
+from sact_mm.classify.runtime import checksum
+from sact_mm.classify.runtime.onnx_session import FAILURES, open_session
+from sact_mm.classify.runtime.saved import check_motion_version
 from sact_mm.errors import UserError
-from sact_mm.motion import MOTION_VERSION, read_action, survey
+from sact_mm.motion import read_action, survey
+from sact_mm.utils.cache import DiskCache
 from sact_mm.video import Source, choose_frames, read_clip
 from sact_mm.video.scaling import resize
 
-FORMAT = 1
-KEY = "sact_mm.exported"
-# ONNX Runtime's errors share no base class but Exception.
-FAILURES = (
-    runtime.Fail,
-    runtime.InvalidArgument,
-    runtime.InvalidGraph,
-    runtime.InvalidProtobuf,
-    runtime.NotImplemented,
-)
+FORMAT = 2
+# The keys of the metadata: the description as JSON, and in base64 the step model's arrays and its backbone's graph.
+KEY, STEP_ARRAYS, STEP_BACKBONE = "sact_mm.exported", "sact_mm.step_model", "sact_mm.step_backbone"
 
 
-def _threads() -> int:
-    """Follow ``OMP_NUM_THREADS``, as torch does, or else the cores that this process may use; 0 is all."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() else len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+@contextmanager
+def _understood(path: str | Path) -> Iterator[None]:
+    """Name the file if what it holds does not make sense."""
+    symptoms = (*FAILURES, SafetensorError, KeyError, IndexError, TypeError, ValueError, AttributeError)
+    try:
+        yield
+    except UserError:
+        raise
+    except symptoms as error:
+        raise UserError(f"{path} is damaged, or was not written by `sact export`.") from error
 
 
-def _providers(device: str | None) -> list[Any]:
-    kind, _, number = str(device or "cpu").partition(":")
-    if kind == "cpu":
-        return ["CPUExecutionProvider"]
-    if kind != "cuda" or not (number or "0").isdecimal():
-        raise UserError(f"The device must be cpu, cuda or cuda:N; got {device}.")
-    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
-        raise UserError("An exported classifier needs onnxruntime-gpu, in place of onnxruntime, to run on a GPU.")
-    return [("CUDAExecutionProvider", {"device_id": int(number or 0)}), "CPUExecutionProvider"]
+def _run(path: str | Path, session: Any, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    with _understood(path):
+        outputs = session.run(None, {each.name: inputs[each.name] for each in session.get_inputs()})
+    if not all(np.isfinite(each).all() for each in outputs):
+        raise UserError(f"{path} is damaged: its scores are not finite.")
+    return outputs
+
+
+class ExportedClips(ClipScorer):
+    """The file's classifier of clips. It does not hold the examples' embeddings, so it names no nearest ones."""
+
+    def __init__(self, path: str | Path, session: Any, stored: dict[str, Any]) -> None:
+        self.path, self.session, self.reading = path, session, stored["reading"]
+        self.classes, self.background, self.rejects = stored["classes"], stored["background"], stored["rejects"]
+        self.examples, self.check = [Example(**each) for each in stored["examples"]], stored["check"]
+        # A file of format 1 has no checksum, so this is where its description is found to be at odds with itself.
+        describe_check(self.check)
+        labels, width = {each.label for each in self.examples if each.seconds >= 0}, session.get_outputs()[0].shape[1]
+        if labels != set(self.classes) or len(labels) != width or not set(self.background) < labels:
+            raise ValueError("Each class has examples and a score, and some are actions.")
+
+    def read(self, source: Source, fps: float | None = None, *, trim: bool = True) -> Clip:
+        with _understood(self.path):
+            settings = dict(self.reading)
+            if settings.pop("type") == "ReadAction":
+                return read_action(source, fps, **{**settings, "trim": trim and settings["trim"]})
+            choose = partial(choose_frames, count=settings["num_frames"])
+            clip = read_clip(source, choose, short_side=settings["short_side"], fps=fps)
+            frames = [resize(frame, settings["size"], settings["size"]) for frame in clip.frames]
+        return {"imgs": frames, "extras": {}, "seconds": clip.seconds, **survey(frames)}
+
+    def score(self, clips: Sequence[Clip]) -> list[Verdict]:
+        verdicts = []
+        for clip in clips:
+            inputs = {name: each[None] for name, each in {"frames": np.stack(clip["imgs"]), **clip["extras"]}.items()}
+            scores, familiarity, embedding = _run(self.path, self.session, inputs)
+            verdicts.append(Verdict(scores[0].astype(float), float(familiarity[0]), embedding))
+        return verdicts
 
 
 class ExportedClassifier(Predictor):
@@ -58,47 +96,45 @@ class ExportedClassifier(Predictor):
     def __init__(self, path: str | Path, device: str | None = None, *, show_progress: bool = False) -> None:
         if not Path(path).is_file():
             raise UserError(f"{path} does not exist.")
-        self.path, self.show_progress, self.sources = path, show_progress, {}
-        options, providers = onnxruntime.SessionOptions(), _providers(device)
-        options.log_severity_level, options.intra_op_num_threads = 4, _threads()
-        # Threads that wait by spinning would slow the decoding beside them.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            self.session = onnxruntime.InferenceSession(path, options, providers)
-            stored = json.loads(self.session.get_modelmeta().custom_metadata_map[KEY])
-            if stored["format"] > FORMAT or stored["motion_version"] > MOTION_VERSION:
+        self.path, self.device, self.show_progress = path, device, show_progress
+        with _understood(path):
+            sealed, session = checksum.verify(path), open_session(path, device)
+            self._stored = stored = json.loads(session.get_modelmeta().custom_metadata_map[KEY])
+            if stored["format"] > FORMAT:
                 raise UserError(f"{path} was exported by a later sact_mm. Upgrade sact_mm.")
-            self.classes, self.background, self.rejects = stored["classes"], stored["background"], stored["rejects"]
-            self.examples = [Example(**each) for each in stored["examples"]]
-            self._check, self._reading = stored["check"], stored["reading"]
-        except UserError:
-            raise
-        except (*FAILURES, KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} is damaged, or was not written by `sact export`.") from error
+            if stored["format"] >= 2 and not sealed:
+                raise ValueError("It has lost its checksum.")
+            check_motion_version(path, stored["motion_version"])
+            self._clips = ExportedClips(path, session, stored)
+            self.classes, self.background = self._clips.classes, self._clips.background
+            self.min_score, self.window = stored.get("min_score"), stored.get("window")
+
+    @property
+    def clips(self) -> ExportedClips:
+        return self._clips
 
     def check(self) -> dict[str, Any]:
-        return self._check
+        return self._stored.get("step_check") or self._clips.check
 
-    def read(self, source: Source, fps: float | None = None, *, trim: bool = True) -> Clip:
-        settings = dict(self._reading)
-        if settings.pop("type") == "ReadAction":
-            return read_action(source, fps, **{**settings, "trim": trim and settings["trim"]})
-        choose = partial(choose_frames, count=settings["num_frames"])
-        clip = read_clip(source, choose, short_side=settings["short_side"], fps=fps)
-        frames = [resize(frame, settings["size"], settings["size"]) for frame in clip.frames]
-        return {"imgs": frames, "extras": {}, "seconds": clip.seconds, **survey(frames)}
+    def step_scorer(self) -> StepScorer | None:
+        return self._step_scorer if self._stored.get("step_model") else None
 
-    def score(self, clips: Sequence[Clip]) -> list[Verdict]:
-        names, verdicts = [each.name for each in self.session.get_inputs()], []
-        for clip in clips:
-            given = {"frames": np.stack(clip["imgs"]), **clip["extras"]}
-            scores, familiarity, embedding = self.session.run(None, {name: given[name][None] for name in names})
-            verdicts.append(Verdict(scores[0].astype(float), float(familiarity[0]), embedding))
-        return verdicts
+    @cached_property
+    def _step_scorer(self) -> StepScorer:
+        with _understood(self.path):
+            metadata, backbone = self._clips.session.get_modelmeta().custom_metadata_map, None
+            model = StepModel.restore(
+                self._stored["step_model"], load(base64.b64decode(metadata[STEP_ARRAYS])), self.path
+            )
+            if model.settings.weights:
+                session = open_session(self.path, self.device, base64.b64decode(metadata[STEP_BACKBONE]))
 
-    def nearest(self, embedding: Any, count: int = 3) -> list[Example]:
-        """Return no examples: the file does not hold their embeddings."""
-        return []
+                def backbone(images: np.ndarray) -> Any:
+                    return _run(self.path, session, {"images": images})
+
+            limit = self._stored["cache"]
+            cache = None if limit is None else DiskCache(["ONNX", metadata.get(STEP_BACKBONE)], limit_gib=limit)
+            return StepScorer(model, StepReader(model.settings, backbone, cache))
 
     def _fixed(self, *args: Any, **options: Any) -> NoReturn:
         raise UserError(f"{self.path} is exported and cannot change. Change the saved classifier, and export it again.")

@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from sact_mm.errors import UserError
+from sact_mm.utils.cores import available_cores, control_group_settings
 
 GIB = 2**30
 CPU_LIMIT_GIB = 11
@@ -85,21 +86,13 @@ def local_processes() -> int:
 
 def usable_cores() -> int:
     """Count this process's cores. Slurm gives each task its own; torchrun's processes share them."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+    return max(1, available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
 def host_memory() -> int:
     """Return this process's share of the machine's memory, within a container's or a job's limit."""
-    limits = [psutil.virtual_memory().total]
-    groups = Path("/proc/self/cgroup")
-    for line in groups.read_text().splitlines() if groups.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        for folder in (Path(group), *Path(group).parents):
-            for name in ("memory.max", "memory.limit_in_bytes"):
-                file = Path("/sys/fs/cgroup", controllers, folder.relative_to("/"), name)
-                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdecimal():
-                    limits.append(int(text))
+    settings = [*control_group_settings("memory.max"), *control_group_settings("memory.limit_in_bytes")]
+    limits = [psutil.virtual_memory().total, *(int(limit) for (limit,) in settings if limit.isdecimal())]
     return min(limits) // local_processes()
 
 

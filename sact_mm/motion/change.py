@@ -62,7 +62,7 @@ def _erase_clock(change: np.ndarray, grey: np.ndarray) -> None:
     """Erase the change at the top of the picture that lies in a line of text and belongs to nothing below it."""
     height, width = change.shape
     band = math.ceil(CAPTION_HEIGHT * height)
-    reaching_down = change[band - 1 : band + 2].any(0, keepdims=True).astype(np.uint8)
+    reaching_down = np.asarray(change[band - 1 : band + 2].any(0, keepdims=True), np.uint8)
     apart = cv2.dilate(reaching_down, np.ones((1, 2 * band + 1), np.uint8))[0] == 0
     rows, cols = np.nonzero(change[:band] * apart)
     if len(rows):

@@ -77,7 +77,7 @@ class Subject:
         speed = np.maximum(histograms.length_of(flow) - histograms.LEAST_FLOW, 0)
         weight = np.minimum(2 * changed, 1) * (changed > 0.05) * np.sqrt(speed)
 
-        shares = (np.dstack(np.indices(weight.shape)[::-1]) + 0.5) / weight.shape[::-1]
+        shares = (np.indices(weight.shape)[::-1].transpose(1, 2, 0) + 0.5) / weight.shape[::-1]
         places = (window[0] + shares * (window[1] - window[0])).astype(np.float32)
         x, y = ((places * self.picture - self.centre) / self.deviation).astype(np.float32).transpose(2, 0, 1)
         pixels = float(np.hypot(*self.deviation)) * zoom

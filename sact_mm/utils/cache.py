@@ -9,6 +9,8 @@ from filelock import FileLock
 from sact_mm.errors import UserError
 from sact_mm.utils.files import atomic_path, remove_partials, value_digest
 
+DEFAULT_LIMIT_GIB = 20
+
 
 class DiskCache:
     """Several processes, and caches of several identities, may share one folder and its limit.
@@ -20,7 +22,7 @@ class DiskCache:
             fill it, the rest are not stored.
     """
 
-    def __init__(self, identity: object, folder: str | None = None, limit_gib: float = 20) -> None:
+    def __init__(self, identity: object, folder: str | None = None, limit_gib: float = DEFAULT_LIMIT_GIB) -> None:
         self.folder = Path(folder or os.environ.get("SACT_CACHE") or "~/.cache/sact_mm").expanduser() / "features"
         self.identity = value_digest(identity)
         self.limit = int(limit_gib * 2**30)

@@ -65,26 +65,3 @@ def csv_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 def latex_text(text: str) -> str:
     """Escape a line of text."""
     return re.sub(r"-(?=-)", "-{}", "".join(LATEX.get(char, char) for char in _one_line(text)))
-
-
-def latex_table(header: Sequence[str], rows: Iterable[Sequence[str]], labels: int, spans: Sequence[str] = ()) -> str:
-    """Lay out a ``tabular`` for the booktabs package.
-
-    Args:
-        labels: How many columns hold text, and are set flush left.
-        spans: A title above each column. Equal neighbours share one.
-    """
-
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(latex_text, cells)) + r" \\"
-
-    starts = [at for at, title in enumerate(spans) if not at or title != spans[at - 1]]
-    groups = [(spans[start], start, end) for start, end in zip(starts, [*starts[1:], len(spans)], strict=False)]
-    above = [
-        " & ".join(rf"\multicolumn{{{end - start}}}{{c}}{{{latex_text(title)}}}" for title, start, end in groups)
-        + r" \\",
-        " ".join(rf"\cmidrule(lr){{{start + 1}-{end}}}" for title, start, end in groups if title),
-    ]
-    begin = rf"\begin{{tabular}}{{{'l' * labels}{'c' * (len(header) - labels)}}}"
-    body = [*(above if groups else []), line(header), r"\midrule", *map(line, rows)]
-    return "\n".join([begin, r"\toprule", *body, r"\bottomrule", r"\end{tabular}"])

@@ -1,5 +1,6 @@
 """What every reader yields, and the limits that all of them keep."""
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -72,6 +73,24 @@ class Frame(NamedTuple):
             size: Or scale to this width and height.
         """
         return self.picture.render(size or (with_short_side(self.size, short_side) if short_side else self.size))
+
+
+class Guarded:
+    """Frames that end where reading them fails, so that work in progress is finished before ``check`` raises."""
+
+    def __init__(self, frames: Iterable[Frame]) -> None:
+        self.frames = frames
+        self.error: VideoError | None = None
+
+    def __iter__(self) -> Iterator[Frame]:
+        try:
+            yield from self.frames
+        except VideoError as error:
+            self.error = error
+
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error
 
 
 def check_size(name: object, width: int, height: int) -> None:

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from sact_mm.apis import FewShotInferencer
-from sact_mm.classify.runtime import saved
+from sact_mm.classify.runtime import checksum, saved
 from sact_mm.engine import load_config
 from sact_mm.errors import UserError
 from sact_mm.models.backbones import FrameEncoder
@@ -125,7 +125,7 @@ def test_a_saved_classifier_needs_no_examples_and_refuses_other_weights(classifi
         FewShotInferencer.load("a.safetensors", model="other.py")
 
 
-@pytest.mark.parametrize("place", ["model", "backbone", "head", "nested", "pipeline"])
+@pytest.mark.parametrize("place", ["model", "backbone", "head", "nested", "pipeline", "steps"])
 def test_a_saved_classifier_runs_no_code(classifier, place):
     classifier.save("a.safetensors")
     with safe_open("a.safetensors", "pt") as file:
@@ -133,10 +133,14 @@ def test_a_saved_classifier_runs_no_code(classifier, place):
     call, model = {"type": "os.mkdir", "path": "ran"}, description["config"]
     if place == "pipeline":
         description["identity"]["pipeline"].append(call)
+    elif place == "steps":
+        description["step_config"] = {"backbone": call}
     else:
         changes = {"model": call, "nested": {"backbone": {**model["backbone"], "norm_cfg": call}}}
         model.update(changes.get(place, {place: call}))
-    save_file(load_file("a.safetensors"), "b.safetensors", {saved.KEY: json.dumps(description)})
+    metadata = {saved.KEY: json.dumps({**description, "checksum": checksum.BLANK})}
+    save_file(load_file("a.safetensors"), "b.safetensors", metadata)
+    checksum.seal(Path("b.safetensors"))
     with pytest.raises(UserError, match="never built from a saved file"):
         FewShotInferencer.load("b.safetensors")
     assert not Path("ran").exists()
@@ -185,7 +189,7 @@ def test_a_pipeline_without_a_crop_takes_video_of_any_shape(frozen_config):
 
 def test_batches_give_the_answers_of_single_clips(classifier):
     videos = [clip("red", 8), "gone.mp4", clip("blue", 8), clip("green", 8)]
-    alone, classifier.batch_size = classifier(videos)["predictions"], 3
+    alone, classifier.clips.batch_size = classifier(videos)["predictions"], 3
     for one, other in zip(alone, classifier(videos)["predictions"], strict=True):
         assert other["video"] == one["video"] and other["pred_scores"] == pytest.approx(one["pred_scores"], abs=1e-4)
 

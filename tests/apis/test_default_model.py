@@ -82,9 +82,9 @@ def test_one_example_matches_its_mirror_image_unless_that_is_another_class(tiny)
 def test_one_class_a_background_class_and_descriptions(tiny):
     classifier, queries = FewShotInferencer(tiny[0]), [film("up", 20), film("left", 20)]
     assert labels(classifier.fit({"up": [film("up", seed) for seed in range(3)]}), queries) == ["up", None]
-    named = classifier.support.names[0]
+    named = classifier.clips.support.names[0]
     classifier.add({"other": [film("left", 5), film("right", 6)]}, background=["other"], descriptions={"up": "person"})
-    assert not classifier.support.names[0].equal(named) and not classifier.support.names[1].any()
+    assert not classifier.clips.support.names[0].equal(named) and not classifier.clips.support.names[1].any()
     classifier.save("a.safetensors")
     loaded = load_classifier("a.safetensors")
     assert loaded(queries) == classifier(queries) and labels(loaded, queries) == ["up", None]
@@ -142,9 +142,9 @@ def test_int8_is_checked_on_marked_ranges_while_their_recording_is_at_hand(tiny)
     FewShotInferencer(tiny[0], device="cpu").fit("marks.csv").save("a.safetensors")
     classifier = load_classifier("a.safetensors")
     assert onnx_writer.export(classifier, "a.onnx")["check"]["examples"] == 4
-    assert len(classifier.sources_at_hand(3)) == 3
+    assert len(classifier.clips.sources_at_hand(3)) == 3
     Path("day.mkv").unlink()
-    assert not classifier.sources_at_hand(3)
+    assert not classifier.clips.sources_at_hand(3)
 
 
 def test_a_trained_head_exports(config, trained):
@@ -166,7 +166,7 @@ def test_a_classifier_fitted_in_bfloat16_moves_to_another_processor_and_exports(
     onnx_writer.export(classifier, "a.onnx")
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     moved = load_classifier("a.safetensors")
-    assert (classifier.embedder.precision, moved.embedder.precision) == ("bfloat16", "float32")
+    assert (classifier.clips.embedder.precision, moved.clips.embedder.precision) == ("bfloat16", "float32")
     assert scores(moved, clip) == pytest.approx(scores(classifier, clip), abs=0.05)
     assert scores(load_classifier("a.onnx"), clip) == pytest.approx(scores(moved, clip), abs=1e-4)
 

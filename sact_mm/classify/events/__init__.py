@@ -1,12 +1,6 @@
-"""Finding events in long and live video, and learning them from marked time ranges. Nothing here needs torch.
+"""Finding events in long and live video. Nothing here needs torch.
 
-Frames become ticks with a measure of their motion (``motion``). The model sees windows of those that move
-(``scoring``), and labelled ticks are joined into events (``joining``), all by the examples' timing (``habits``).
+Frames become step features (``features``). A scorer gives each step its actions' probabilities: the step model
+(``step_model``, fitted by ``training``), or a clip classifier through a sliding window (``windows``). One ``decoder``
+turns those into events, and ``timeline`` ties the three together.
 """
-
-from sact_mm.classify.events.finder import EventFinder
-from sact_mm.classify.events.habits import BACKGROUND
-from sact_mm.classify.events.recordings import ExampleClip
-from sact_mm.classify.events.teaching import misfits, split_ranges, teach
-
-__all__ = ["BACKGROUND", "EventFinder", "ExampleClip", "misfits", "split_ranges", "teach"]

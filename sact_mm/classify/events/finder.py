@@ -1,4 +1,4 @@
-"""What a classifier does with long and live video."""
+"""Following a recording, which may come as several files or as a stream, to its answers."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,20 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from sact_mm.classify.answers import Answer, Trace, strip
-from sact_mm.classify.events.habits import Habits, Timed
-from sact_mm.classify.events.joining import Event, Found
-from sact_mm.classify.events.timeline import Timeline
-from sact_mm.classify.inputs import Inputs, is_single, list_clips
-from sact_mm.errors import UserError
-from sact_mm.utils.progress import progress
-from sact_mm.video import Frame, VideoError, iter_frames
-from sact_mm.video.frame import DEFAULT_RATE, check_size
+from sact_mm.classify.answers import Answer, Prediction
+from sact_mm.classify.events.timeline import Event, Timeline
+from sact_mm.video import Frame, VideoError
+from sact_mm.video.frame import check_size
 
 Given = np.ndarray | tuple[float, np.ndarray] | Frame
 
 
-def _as_frames(items: Iterable[Given], fps: float) -> Iterator[Frame]:
+def as_frames(items: Iterable[Given], fps: float) -> Iterator[Frame]:
+    """Check and time what a program streams."""
     before = -math.inf
     for at, item in enumerate(items):
         if not isinstance(item, Frame):
@@ -35,122 +31,95 @@ def _as_frames(items: Iterable[Given], fps: float) -> Iterator[Frame]:
         yield item
 
 
+def _shifted(events: Iterable[Event], offset: float) -> list[Event]:
+    return [{**each, **{key: round(each[key] - offset, 3) for key in ("start", "end")}} for each in events]
+
+
+def summary(actions: Sequence[str], events: Sequence[Event], end: float, first: float = 0.0) -> Prediction:
+    """Describe a file that ends at ``end``, from the events of its recording on its own clock, in order.
+
+    An event is listed and counted in the file where it starts. ``segments`` has its part in each file, and idle time.
+    """
+    segments, time = list[Event](), 0.0
+    for event in [*(each for each in events if each["end"] > first and each["start"] < end), None]:
+        if (until := end if event is None else event["start"]) > time:
+            segments.append({"start": time, "end": until, "pred_class": None, "pred_score": 0.0})
+        if event is not None:
+            segments.append({**event, "start": max(event["start"], 0.0), "end": min(event["end"], end)})
+            time = max(time, segments[-1]["end"])
+    own = [each for each in events if first <= each["start"] < end]
+    counts, seconds = dict.fromkeys(actions, 0), dict.fromkeys(actions, 0.0)
+    for event in own:
+        counts[event["pred_class"]] += 1
+        seconds[event["pred_class"]] = round(seconds[event["pred_class"]] + event["end"] - event["start"], 3)
+    return {
+        "segments": sorted(segments, key=lambda each: each["end"]),
+        "events": own,
+        "counts": counts,
+        "seconds": seconds,
+    }
+
+
 def follow(
-    name: str, timeline: Timeline, frames: Iterable[Frame], pictures: bool, tell: Callable[[Event], bool] | None = None
+    parts: Iterator[tuple[str, Iterable[np.ndarray]]], timeline: Timeline, tell: Callable[[Event], bool] | None = None
 ) -> Iterator[Answer]:
-    """Search one video, and yield its one result. If it is interrupted, that is still yielded first.
+    """Search one recording, and yield an answer for each of its parts, which are names with their blocks of steps.
+
+    It ends with the first part that cannot be read. If it is interrupted, the answers so far are still yielded.
 
     Args:
-        tell: Gets each event as it is found, and returns whether the result is to hold it.
+        tell: Gets each event as it is found, and returns whether the answer is to hold it.
     """
-    found: list[tuple[Event, str | None]] = []
+    begun: list[dict[str, Any]] = []
     stopped: BaseException | None = None
 
-    def keep(events: Iterable[Found]) -> None:
-        for event, shown in events:
-            if tell is None or tell(event):
-                found.append((event, strip(shown) if pictures and shown else None))
+    def blocks() -> Iterator[np.ndarray]:
+        nonlocal stopped
+        for name, steps in parts:
+            begun.append(part := {"name": name, "start": begun[-1]["end"] if begun else 0.0})
+            try:
+                for block in steps:
+                    offset = part.setdefault("offset", part["start"] and part["start"] - block["start"][0])
+                    block = block.copy()
+                    block["start"], block["end"] = block["start"] + offset, block["end"] + offset
+                    part["end"] = float(block["end"][-1])
+                    yield block
+                if "end" not in part:
+                    raise VideoError(f"{name} holds no frames.")
+            except VideoError as error:
+                stopped = error
+                return
 
+    events: list[Event] = []
     try:
-        keep(timeline.search(frames))
-    except (VideoError, KeyboardInterrupt) as error:
-        keep(timeline.finish())
+        events.extend(filter(tell, timeline.search(blocks())))
+    except KeyboardInterrupt as error:
         stopped = error
-    prediction = {"video": name, **timeline.summary([event for event, _ in found])}
-    if stopped is not None and timeline.end:
-        cause = str(stopped) if isinstance(stopped, VideoError) else "The run was interrupted."
-        prediction.update(partial=True, error=f"{cause} The timeline of {name} stops at {timeline.end:.1f} s.")
-    elif isinstance(stopped, VideoError):
-        prediction["error"] = str(stopped)
-    if stopped is None or "error" in prediction:
-        curves = timeline.curves
-        scores = dict(zip(timeline.classes, np.transpose(curves.points), strict=False))
-        yield Answer(prediction, trace=Trace(curves.origin, curves.step, scores, [picture for _, picture in found]))
+    events = sorted([*events, *filter(tell, timeline.finish())], key=lambda each: each["start"])
+    for part in begun:
+        offset, end = float(part.get("offset", 0)), min(part.get("end", 0), timeline.end)
+        first, length = round(part["start"] - offset, 3), round(end - offset, 3) if end > part["start"] else 0.0
+        prediction = {
+            "video": part["name"],
+            **summary(timeline.scorer.actions, _shifted(events, offset), length, first),
+        }
+        if timeline.swept:
+            swept = {at: _shifted(found, offset) for at, found in timeline.swept.items()}
+            prediction["swept"] = {
+                at: [e for e in found if first <= e["start"] < length] for at, found in swept.items()
+            }
+        if stopped is not None and (part is begun[-1] or end < part["end"]):
+            cause = str(stopped) if isinstance(stopped, VideoError) else "The run was interrupted."
+            if length:
+                prediction.update(
+                    partial=True, error=f"{cause} The timeline of {part['name']} stops at {length:.1f} s."
+                )
+            elif isinstance(stopped, VideoError):
+                prediction["error"] = cause
+            else:
+                break
+        if length and (notes := timeline.notes()):
+            prediction["note"] = " ".join(notes)
+        yield Answer(prediction, trace=timeline.trace(part["start"], end, offset) if length else None)
     if isinstance(stopped, KeyboardInterrupt):
         raise stopped
-
-
-class EventFinder:
-    """The base of a classifier, which gives it events once it can judge a clip.
-
-    Attributes:
-        background: The classes that mean that nothing happens.
-    """
-
-    classes: list[str]
-    background: list[str]
-    examples: Sequence[Timed]
-    show_progress: bool = False
-
-    def judge(self, frames: np.ndarray, fps: float) -> tuple[np.ndarray, float]:
-        """Return a clip's score for each class, and its familiarity: 1 or more if it shows its top class."""
-        raise NotImplementedError
-
-    def new_timeline(self, *, min_score: float | None = None, window: float | None = None) -> Timeline:
-        """Set up the search of one video."""
-        if not self.examples:
-            raise UserError("This classifier has no examples yet. Call fit first.")
-        if min_score is not None and not 0 <= min_score <= 1:
-            raise UserError(f"The least score must be from 0 to 1; got {min_score}.")
-        return Timeline(self.judge, self.classes, Habits.of(self.examples, self.background, window), min_score)
-
-    def timeline(
-        self, videos: Inputs, *, min_score: float | None = None, window: float | None = None, fps: float | None = None
-    ) -> dict[str, list[dict[str, Any]]]:
-        """Find the ``events`` of long videos, with their ``counts`` and ``seconds`` by class, and ``segments``.
-
-        In a batch, a video that cannot be read gets an ``error``. A single one raises ``VideoError``.
-
-        Args:
-            min_score: Time that scores less is idle. By default the examples set the bar; 0 labels every moment.
-            window: The seconds that the model sees at once; by default an example's.
-            fps: The frame rate of arrays and folders of frames.
-        """
-        predictions = [
-            seen.prediction for seen in self.segment_each(videos, min_score=min_score, window=window, fps=fps)
-        ]
-        if is_single(videos) and len(predictions) == 1 and "error" in predictions[0]:
-            raise VideoError(predictions[0]["error"])
-        return {"predictions": predictions}
-
-    def segment_each(
-        self,
-        videos: Inputs,
-        *,
-        min_score: float | None = None,
-        window: float | None = None,
-        fps: float | None = None,
-        pictures: bool = False,
-    ) -> Iterator[Answer]:
-        """Make a timeline for each video in turn. With ``pictures``, its trace has frames of each event."""
-
-        def frames(name: str, source: Any) -> Iterator[Frame]:
-            read = iter_frames(source, fps)
-            frame = None
-            for frame in progress(read, "Timeline", unit="frame", leave=False) if self.show_progress else read:
-                yield frame
-            if frame is None:
-                raise VideoError(f"{name} holds no frames.")
-
-        for name, source in list_clips(videos):
-            timeline = self.new_timeline(min_score=min_score, window=window)
-            yield from follow(name, timeline, frames(name, source), pictures)
-
-    def stream(
-        self,
-        frames: Iterable[Given],
-        *,
-        min_score: float | None = None,
-        window: float | None = None,
-        fps: float | None = None,
-    ) -> Iterator[Event]:
-        """Yield each event soon after it ends, as ``{start, end, pred_class, pred_score}``.
-
-        Args:
-            frames: uint8 ``(height, width, RGB)`` arrays, or pairs ``(seconds, array)``, or a ``LiveSource``.
-            fps: The rate of frames that have no time; by default 25.
-        """
-        if fps is not None and not 0 < fps < math.inf:
-            raise UserError(f"The frame rate must be above 0; got {fps}.")
-        timeline = self.new_timeline(min_score=min_score, window=window)
-        return (found.event for found in timeline.search(_as_frames(frames, fps or DEFAULT_RATE)))

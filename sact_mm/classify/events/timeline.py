@@ -1,90 +1,127 @@
-"""The search for events in one video or stream, and its result so far."""
+"""The search for events in one recording, and its result so far."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
-from sact_mm.classify.events.habits import Habits
-from sact_mm.classify.events.joining import Event, Found, Joiner
-from sact_mm.classify.events.motion import STEP, watch
-from sact_mm.classify.events.scoring import Judge, Scored, Scorer
-from sact_mm.video import Frame, VideoError
+from sact_mm.classify.answers import Trace
+from sact_mm.classify.events.decoder import Decoder, Segment
+from sact_mm.classify.events.footage import Footage
+from sact_mm.classify.events.step_model import Scores, Track
+from sact_mm.video import Frame, Source
 
-# A window holds no more ticks than this, so that a long one takes no more memory.
-MOST_TICKS = 128
+# The seconds after its end at which an event is final. The step model looks a second ahead, so a live event is told
+# within 3 s. In a file, no later step changed an event that was this old.
+LIVE_LAG, FILE_LAG = 1.25, 30.0
+# A curve of scores has at most this many points, which is more than a page is wide.
 MOST_POINTS = 2000
+# The thresholds whose events ``--truth`` compares.
+SWEEP = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+Event = dict[str, Any]
 
 
-class Curves:
-    """Each class's score over time, in a bounded number of points: neighbours merge, and keep their highest."""
+class Scorer(Protocol):
+    """Reads a video as blocks of steps that last ``seconds``, and scores them. ``footage`` is the examples'."""
 
-    def __init__(self, count: int) -> None:
-        self.step, self.origin, self._count = 0.125, 0.0, count
-        self.points: list[np.ndarray] = []
+    actions: list[str]
+    tracks: list[Track]
+    seconds: float
+    footage: list[dict[str, Any]]
 
-    def add(self, scored: Scored) -> None:
-        self.origin = self.origin if self.points else scored.tick.start
-        while scored.tick.end - self.origin > MOST_POINTS * self.step:
-            self.points = [np.max(self.points[at : at + 2], axis=0) for at in range(0, len(self.points), 2)]
-            self.step *= 2
-        first, last = (int((time - self.origin) / self.step) for time in (scored.tick.start, scored.tick.end))
-        self.points += [np.zeros(self._count) for _ in range(last + 1 - len(self.points))]
-        if scored.scores is not None:
-            for point in self.points[first : max(last, first + 1)]:
-                np.maximum(point, scored.scores[:-1], out=point)
+    def read(self, source: Source, fps: float | None) -> Iterator[np.ndarray]: ...
+
+    def compute(self, frames: Iterable[Frame], *, live: bool = False) -> Iterator[np.ndarray]: ...
+
+    def score(self, blocks: Iterable[np.ndarray]) -> Iterator[Scores]: ...
+
+
+class Decoders:
+    """A decoder for each track. An event of an action that has a threshold must score at least that."""
+
+    def __init__(self, actions: Sequence[str], tracks: Sequence[Track], lag: int, least: Mapping[str, float]) -> None:
+        self.actions, self.least = actions, np.array([least.get(name, np.nan) for name in actions])
+        self.found = 0
+        # An action wins a step at a half, so a lower threshold must also favour it. At 0 it always beats idle time.
+        lowered = np.clip(np.fmin(self.least, 0.5), 1e-20, 1)
+        bias = np.log((1 - lowered) / lowered)
+        self.decoders = [(track.actions, Decoder(track.timing, lag, bias[track.actions])) for track in tracks]
+
+    def add(self, scores: Scores) -> Iterator[Event]:
+        for own, decoder in self.decoders:
+            for step in zip(
+                scores.start, scores.end, scores.probabilities[:, own], scores.progress[:, own], strict=True
+            ):
+                yield from self._events(own, decoder.add(*step))
+
+    def finish(self) -> list[Event]:
+        return [event for own, decoder in self.decoders for event in self._events(own, decoder.finish())]
+
+    def _events(self, own: list[int], segments: list[Segment]) -> Iterator[Event]:
+        for each in segments:
+            if not each.score < self.least[action := own[each.action]]:
+                self.found += 1
+                times = {"start": round(each.start, 3), "end": round(float(each.end), 3)}
+                yield {**times, "pred_class": self.actions[action], "pred_score": each.score}
 
 
 class Timeline:
-    """Finds events as frames come. Its memory does not grow with them.
+    """Finds events as steps come. Its memory does not grow with them.
+
+    Args:
+        least: The thresholds of the actions that have one.
+        sweep: Also collect in ``swept`` the events that each of ``SWEEP`` gives.
 
     Attributes:
-        end: The time up to which the video has been labelled.
-        curves: The scores up to then.
+        end: The time up to which the recording has been scored.
     """
 
-    def __init__(self, judge: Judge, classes: Sequence[str], habits: Habits, min_score: float | None) -> None:
-        self.classes, self.habits = list(classes), habits
-        self.end, self.curves = 0.0, Curves(len(classes))
-        self._joiner = Joiner(classes, habits, min_score)
-        self._scorer = Scorer(judge, habits, self._joiner.forced)
+    def __init__(self, scorer: Scorer, least: Mapping[str, float], *, live: bool = False, sweep: bool = False) -> None:
+        self.scorer, self.end, self.footage = scorer, 0.0, Footage()
+        lag, actions = max(round((LIVE_LAG if live else FILE_LAG) / scorer.seconds), 2), scorer.actions
+        self._decoders = Decoders(actions, scorer.tracks, lag, least)
+        self._others = {at: Decoders(actions, scorer.tracks, lag, dict.fromkeys(actions, at)) for at in SWEEP if sweep}
+        self.swept: dict[float, list[Event]] = {at: [] for at in self._others}
+        self._origin, self._spacing, self._curves = math.inf, scorer.seconds, np.zeros((MOST_POINTS, len(actions)))
 
-    def search(self, frames: Iterable[Frame]) -> Iterator[Found]:
-        """Yield each event soon after it ends. If the frames break off, those found come before the error."""
-        failure = None
+    def search(self, blocks: Iterable[np.ndarray]) -> Iterator[Event]:
+        """Yield each event once it is final. ``finish`` gives the rest."""
+        for scores in self.scorer.score(map(self.footage.add, blocks)):
+            self._draw(scores)
+            for threshold, decoders in self._others.items():
+                self.swept[threshold] += decoders.add(scores)
+            self.end = float(scores.end[-1])
+            yield from self._decoders.add(scores)
 
-        def until_broken() -> Iterator[Frame]:
-            nonlocal failure
-            try:
-                yield from frames
-            except VideoError as error:
-                failure = error
+    def finish(self) -> list[Event]:
+        """Return the events that were not yet final when the recording ended or the search was stopped."""
+        for threshold, decoders in self._others.items():
+            self.swept[threshold] += decoders.finish()
+        return self._decoders.finish()
 
-        for scored in self._scorer(watch(until_broken(), max(STEP, self.habits.window / MOST_TICKS))):
-            self.curves.add(scored)
-            self.end = scored.tick.end
-            yield from self._joiner.add(scored)
-        yield from self.finish()
-        if failure is not None:
-            raise failure
+    def _draw(self, scores: Scores) -> None:
+        """Keep the highest score for each point in time. When the points run out, neighbours merge."""
+        self._origin = min(self._origin, float(scores.start[0]))
+        while scores.end[-1] - self._origin > MOST_POINTS * self._spacing:
+            merged = np.maximum(self._curves[::2], self._curves[1::2])
+            self._curves, self._spacing = np.vstack([merged, 0 * merged]), 2 * self._spacing
+        points = ((scores.start + scores.end) / 2 - self._origin) // self._spacing
+        np.maximum.at(self._curves, points.astype(int), scores.probabilities)
 
-    def finish(self) -> Iterator[Found]:
-        """Yield the event that is under way, as after an interruption."""
-        return self._joiner.finish()
+    def trace(self, start: float, end: float, offset: float) -> Trace:
+        """Return the scores between two times, on a clock that is ``offset`` behind the recording's."""
+        first, stop = (max(round((time - self._origin) / self._spacing), 0) for time in (start, end))
+        curves = dict(zip(self.scorer.actions, self._curves[first : max(stop, first + 1)].T, strict=True))
+        return Trace(self._origin + first * self._spacing - offset, self._spacing, curves, [])
 
-    def summary(self, events: Sequence[Event]) -> dict[str, Any]:
-        """Return the ``segments``, which are the events and the idle time between, and each class's totals."""
-        segments: list[Event] = []
-        time = 0.0
-        for event in [*events, None]:
-            until = round(self.end, 3) if event is None else event["start"]
-            if until > time:
-                segments.append({"start": time, "end": until, "pred_class": None, "pred_score": 0.0})
-            if event is not None:
-                segments.append(event)
-                time = event["end"]
-        counts, seconds = dict.fromkeys(self.habits.actions, 0), dict.fromkeys(self.habits.actions, 0.0)
-        for event in events:
-            counts[event["pred_class"]] += 1
-            seconds[event["pred_class"]] = round(seconds[event["pred_class"]] + event["end"] - event["start"], 3)
-        return {"segments": segments, "events": list(events), "counts": counts, "seconds": seconds}
+    def notes(self) -> list[str]:
+        """Say how the recording is unlike the examples, and why it has no events if that is so."""
+        notes = self.footage.differences(self.scorer.footage)
+        if self._decoders.found:
+            return notes
+        if not self.footage.moving:
+            return ["Nothing moves in it.", *notes]
+        tops = self._curves.max(0)
+        closest = f"{self.scorer.actions[tops.argmax()]} came closest, with {tops.max():.2f} for a moment"
+        return [f"It has {self.footage.seconds_moving:.1f} s of motion that is like no example; {closest}.", *notes]

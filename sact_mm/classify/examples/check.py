@@ -2,14 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from sact_mm.classify.examples.example import Example
-
-if TYPE_CHECKING:  # Grouping needs SciPy, which an exported classifier runs without.
-    from sact_mm.classify.examples.grouping import Grouping
+from sact_mm.classify.examples.example import Example, Grouping
 
 # A clip that scores its own class this many times lower than another looks misfiled, and not merely hard.
 MISFILED_RATIO = 4
@@ -54,7 +51,7 @@ def check_examples(
     examples: Sequence[Example],
     classes: Sequence[str],
     scores: np.ndarray,
-    grouping: "Grouping",
+    grouping: Grouping,
     unfiled: str,
     background: Collection[str] = (),
 ) -> dict[str, Any]:
@@ -146,12 +143,28 @@ def _headline(check: dict[str, Any]) -> str:
     )
 
 
+def _event_lines(check: dict[str, Any]) -> list[str]:
+    """Say how well the marked recordings' own events are found."""
+    events, count = check["events"], len(check["recordings"])
+    recordings, part = ("1 recording", "fifth of it") if count == 1 else (f"{count} recordings", "recording")
+    lines = [
+        f"{events['true']} marks in {recordings}. With each {part} left out, events are found with an F1 of "
+        f"{events['f1']:.0f}% ({events['right']} right of {events['reported']} reported)."
+    ]
+    if seconds := check["doubted_seconds"]:
+        lines.append(
+            f"{seconds:.0f} s that nobody marked resemble the marks, and are not taught as idle. "
+            "If every action is marked, pass --complete."
+        )
+    return lines
+
+
 def describe_check(check: dict[str, Any]) -> list[str]:
     """Put a check in sentences: a summary, and then the worst few findings of each kind.
 
     The check in a saved classifier of format 1 lacks some keys.
     """
-    lines = [_headline(check)]
+    lines = _event_lines(check) if "events" in check else [_headline(check)]
     if check.get("above_chance") is False:
         lines.append("That is no better than chance: these examples cannot tell the classes apart. Add more.")
     if alone := check.get("one_recording"):

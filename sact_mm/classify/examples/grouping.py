@@ -6,13 +6,12 @@ A clip is easy to label while its twin is among the examples, so each group is l
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sact_mm.classify.examples.example import Example
+from sact_mm.classify.examples.example import Example, Grouping
 from sact_mm.utils.opencv import cv2
 from sact_mm.video.scaling import resize
 
@@ -22,22 +21,6 @@ SKETCH_BITS, DUPLICATE_BITS = 512, 48
 COLOUR_BINS, LAYOUT_SHARE = 512, 0.2
 # The likeness of clips of one scene, and then of one sitting before a camera that films everything.
 SAME_SCENE, SAME_SITTING = 0.98, 1.16
-
-
-class Grouping(NamedTuple):
-    """The examples' groups.
-
-    Attributes:
-        numbers: One for each example; a group shares its number.
-        duplicates: Pairs that are the same clip.
-        scenes: The groups that nobody stated.
-        one_scene: Whether a group was too large to leave out, and was split.
-    """
-
-    numbers: list[int]
-    duplicates: list[tuple[int, int]]
-    scenes: list[list[int]]
-    one_scene: bool
 
 
 def motion_sketch(frames: Sequence[np.ndarray]) -> str | None:

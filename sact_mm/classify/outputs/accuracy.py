@@ -1,15 +1,17 @@
 """The figures of predictions against the truth. Shares are in percent."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from sact_mm.classify.answers import Prediction
 from sact_mm.classify.outputs.writers import UNKNOWN, clock
 from sact_mm.evaluation.outcomes import Z95
 
+# The share of their joint time that an event and a true one must have in common, as in most papers on detection.
 LEAST_OVERLAP = 0.5
 # Wider tables are listed by their cells, and longer lists are cut short; the report and --metrics have them whole.
 WIDEST_TABLE, MOST_LINES = 20, 20
@@ -50,14 +52,22 @@ def _overlap(event: dict[str, Any], true: dict[str, Any]) -> float:
     return shared / (max(event["end"], true["end"]) - min(event["start"], true["start"]))
 
 
-def match_events(events: Sequence[dict[str, Any]], truth: Sequence[dict[str, Any]]) -> None:
+def _touching(events: Sequence[dict[str, Any]], truth: Sequence[dict[str, Any]]) -> Iterator[tuple[float, int, int]]:
+    """Yield the overlap and the positions of each event and true one of its class that share any time."""
+    order = sorted(range(len(truth)), key=lambda own: truth[own]["start"])
+    starts = [truth[own]["start"] for own in order]
+    reach = list(accumulate((truth[own]["end"] for own in order), max))
+    for at, event in enumerate(events):
+        for own in order[bisect_left(reach, event["start"]) : bisect_right(starts, event["end"])]:
+            if truth[own]["label"] == event["pred_class"] and (overlap := _overlap(event, truth[own])) > 0:
+                yield overlap, at, own
+
+
+def match_events(
+    events: Sequence[dict[str, Any]], truth: Sequence[dict[str, Any]], least: float = LEAST_OVERLAP
+) -> None:
     """Pair events with true ones of their class, best overlap first. Mark each as ``right`` or ``found``."""
-    pairs = [
-        (overlap, at, own)
-        for at, event in enumerate(events)
-        for own, true in enumerate(truth)
-        if true["label"] == event["pred_class"] and (overlap := _overlap(event, true)) >= LEAST_OVERLAP - 1e-9
-    ]
+    pairs = [pair for pair in _touching(events, truth) if pair[0] >= least - 1e-9]
     for each, key in [*((event, "right") for event in events), *((true, "found") for true in truth)]:
         each[key] = False
     for _, at, own in sorted(pairs, reverse=True):
@@ -81,12 +91,10 @@ def _seconds(prediction: Prediction) -> Counter[str]:
     return Counter(seconds)
 
 
-def event_figures(predictions: Sequence[Prediction], classes: Sequence[str]) -> Figures:
-    """Score timelines whose events have been matched with their ``truth``."""
-    events, truth = ([each for video in predictions for each in video[key]] for key in ("events", "truth"))
-    seconds = sum(map(_seconds, predictions), Counter())
+def count_events(events: Sequence[dict[str, Any]], truth: Sequence[dict[str, Any]], classes: Sequence[str]) -> Figures:
+    """Give precision, recall and F1 of events that have been matched, in all and ``per_class``."""
 
-    def figures(events: list[dict[str, Any]], truth: list[dict[str, Any]]) -> Figures:
+    def figures(events: Sequence[dict[str, Any]], truth: Sequence[dict[str, Any]]) -> Figures:
         right = sum(each["right"] for each in events)
         shares = {"precision": _percent(right, len(events)), "recall": _percent(right, len(truth))}
         f1 = _percent(2 * right, len(events) + len(truth))
@@ -96,6 +104,30 @@ def event_figures(predictions: Sequence[Prediction], classes: Sequence[str]) -> 
         name: figures([e for e in events if e["pred_class"] == name], [t for t in truth if t["label"] == name])
         for name in classes
     }
+    return {
+        **figures(events, truth),
+        "per_class": {name: row for name, row in per_class.items() if row["f1"] is not None},
+    }
+
+
+def _alarms(predictions: Sequence[Prediction], found: Sequence[Sequence[dict[str, Any]]]) -> Figures:
+    """Score the events ``found`` in each video as alarms, for which any overlap with a true event of the class will do."""
+    pairs = [list(_touching(events, video["truth"])) for events, video in zip(found, predictions, strict=True)]
+    caught = sum(len({own for _, _, own in each}) for each in pairs)
+    false = sum(map(len, found)) - sum(len({at for _, at, _ in each}) for each in pairs)
+    hours = sum(video["segments"][-1]["end"] for video in predictions) / 3600
+    share = _percent(caught, sum(len(video["truth"]) for video in predictions))
+    return {"caught": share, "false_alarms": false, "false_alarms_an_hour": false / hours}
+
+
+def event_figures(predictions: Sequence[Prediction], classes: Sequence[str]) -> Figures:
+    """Score timelines whose events have been matched with their ``truth``, and each threshold that they ``swept``."""
+    events, truth = ([each for video in predictions for each in video[key]] for key in ("events", "truth"))
+    seconds, thresholds = sum(map(_seconds, predictions), Counter()), []
+    for threshold in predictions[0].get("swept", ()):
+        found = [video["swept"][threshold] for video in predictions]
+        f1 = count_events([each for own in found for each in own], truth, [])["f1"]
+        thresholds.append({"min_score": threshold, "f1": f1, **_alarms(predictions, found)})
     mistakes = [
         {"video": video["video"], "kind": kind, "label": each[label], "start": each["start"], "end": each["end"]}
         for video in predictions
@@ -108,10 +140,11 @@ def event_figures(predictions: Sequence[Prediction], classes: Sequence[str]) -> 
     ]
     return {
         "videos": len(predictions),
-        **figures(events, truth),
+        **count_events(events, truth, classes),
+        **_alarms(predictions, [video["events"] for video in predictions]),
         "time_right": _percent(seconds["right"], seconds["all"]),
         "idle_kept": _percent(seconds["kept"], seconds["idle"]),
-        "per_class": {name: row for name, row in per_class.items() if row["f1"] is not None},
+        "thresholds": thresholds,
         "mistakes": mistakes,
     }
 
@@ -151,14 +184,23 @@ def describe_figures(figures: Figures) -> list[str]:
             shares = f"F1 {share(row['f1'])}, precision {share(row['precision'])}, recall {share(row['recall'])}"
             return f"{shares} ({row['right']} right of {row['reported']} reported and {row['true']} true)"
 
+        def alarms(row: Figures) -> str:
+            false = f"{row['false_alarms_an_hour']:.1f} false alarms an hour ({row['false_alarms']} in all)"
+            return f"{share(row['caught'])} are caught, with {false}"
+
         time = f"Time labelled right: {share(figures['time_right'])}; of idle time: {share(figures['idle_kept'])}."
         head = f"Events: {events(figures)}. {time}"
-        table = [f"{name}: {events(row)}" for name, row in figures["per_class"].items()]
+        table = [f"At any overlap, {alarms(figures)}."]
+        table += [f"{name}: {events(row)}" for name, row in figures["per_class"].items()]
+        table += [
+            f"--min-score {row['min_score']}: F1 {share(row['f1'])}, {alarms(row)}" for row in figures["thresholds"]
+        ]
         mistakes = [
             f"{each['video']} {clock(each['start'])} - {clock(each['end'])}: {each['kind']} {each['label']}"
             for each in figures["mistakes"]
         ]
     else:
         head, table, mistakes = "No video could be scored.", [], []
-    more = [f"and {len(mistakes) - MOST_LINES} more mistakes"] * (len(mistakes) > MOST_LINES)
-    return [head, *figures["notes"], *table, *mistakes[:MOST_LINES], *more]
+    if len(mistakes) > MOST_LINES:
+        mistakes[MOST_LINES:] = [f"and {len(mistakes) - MOST_LINES} more mistakes"]
+    return [head, *figures["notes"], *table, *mistakes]

@@ -14,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader
 
 from sact_mm.classify.answers import Answer, Prediction, Trace, strip
 from sact_mm.classify.examples.check import describe_check
+from sact_mm.classify.examples.example import Example
 from sact_mm.classify.outputs.accuracy import Figures, describe_figures, share
 from sact_mm.classify.outputs.writers import UNKNOWN, clock, seen_from
 from sact_mm.video import VideoError, read_clip
@@ -22,6 +23,8 @@ from sact_mm.video.scaling import resize
 TEMPLATES = Path(__file__).with_name("page")
 THUMBNAIL = 112
 TOP_SCORES = 5
+# Each doubtful example that is shown costs a decoding, and nobody looks through more.
+MOST_DOUBTFUL = 40
 # A class that was never found gets a row in a timeline only if it came near.
 NOTABLE_SCORE = 0.2
 AXIS_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
@@ -79,16 +82,18 @@ class Report:
             shown["strip"] = _squares(answer.frames)
             shown["top"] = sorted(answer.prediction["pred_scores"].items(), key=lambda item: -item[1])[:TOP_SCORES]
         if answer.embedding is not None:
-            shown["nearest"] = [self._example(example.name) for example in self.classifier.nearest(answer.embedding)]
+            shown["nearest"] = [self._example(example) for example in self.classifier.clips.nearest(answer.embedding)]
         self._shown.append(shown)
 
-    def _example(self, name: str) -> dict[str, Any]:
+    def _example(self, example: Example) -> dict[str, Any]:
         """Show an example by a style rule, so that the page holds its picture once however often it is nearest."""
-        if name not in self._pictures:
+        if (name := example.name) not in self._pictures:
             picture = None
             try:
-                if (source := self.classifier.sources.get(name)) is not None:
-                    clip = read_clip(source, lambda total: [total * at // 6 for at in (1, 3, 5)], short_side=THUMBNAIL)
+                if (place := self.classifier.clips.source_of(example)) is not None:
+                    clip = read_clip(
+                        place[0], lambda total: [total * at // 6 for at in (1, 3, 5)], short_side=THUMBNAIL
+                    )
                     picture = _squares(clip.frames)
             except VideoError:
                 pass  # It has gone since it was embedded; its name is still shown.
@@ -101,7 +106,11 @@ class Report:
         check, classes = self.classifier.check(), self.classifier.classes
         doubtful = [each["example"] for each in check["misfiled"]]
         doubtful += [name for pair in check["duplicates"] for name in pair]
-        doubtful_examples = [self._example(name) for name in dict.fromkeys(doubtful)]
+        # The check of marked recordings names ranges, which have no clip to show.
+        examples = {} if "events" in check else {each.name: each for each in self.classifier.examples}
+        doubtful_examples = [
+            self._example(examples[name]) for name in dict.fromkeys(doubtful[:MOST_DOUBTFUL]) if name in examples
+        ]
         videos, counts, seconds = [], Counter[str | None](), Counter[str]()
         for at, prediction in enumerate(predictions):
             videos.append({**prediction, **(self._shown[at] if at < len(self._shown) else {})})

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sact_mm.classify.answers import Prediction
-from sact_mm.classify.events.recordings import SLACK
+from sact_mm.classify.examples.listing import SLACK
 from sact_mm.classify.inputs import source_digest
-from sact_mm.classify.outputs.accuracy import Figures, clip_figures, event_figures, match_events
+from sact_mm.classify.outputs.accuracy import LEAST_OVERLAP, Figures, clip_figures, event_figures, match_events
 from sact_mm.datasets.annotations import Range, has_times, read_annotations, read_labels
 from sact_mm.errors import UserError
 from sact_mm.video import find_classes
@@ -18,7 +18,12 @@ class Classifier(Protocol):
 
     classes: list[str]
     background: list[str]
-    examples: Any
+
+    @property
+    def examples(self) -> Any: ...
+
+    @property
+    def recordings(self) -> set[str | None]: ...
 
 
 class Truth:
@@ -26,6 +31,7 @@ class Truth:
 
     Args:
         fps: The rate of an annotation file that counts frames.
+        overlap: The share of their joint time that an event must have in common with a true one, to be right.
 
     Attributes:
         timed: Whether it holds events.
@@ -37,8 +43,11 @@ class Truth:
         92.5
     """
 
-    def __init__(self, path: str | Path, fps: float | None = None) -> None:
+    def __init__(self, path: str | Path, fps: float | None = None, overlap: float = LEAST_OVERLAP) -> None:
+        if not 0 <= overlap <= 1:
+            raise UserError(f"The overlap must be from 0 to 1; got {overlap}.")
         self.path = path = Path(path)
+        self.overlap = overlap
         if not path.exists():
             raise UserError(f"{path} does not exist. The truth is a folder per class, a table or an annotation file.")
         self.timed = not path.is_dir() and has_times(path)
@@ -76,7 +85,7 @@ class Truth:
         actions = [name for name in classifier.classes if name not in classifier.background]
         read = [each for each in predictions if "error" not in each]
         scored = [each for each in read if self._knows(each["video"])]
-        stated: set[str | None] = set()
+        stated, late = set[str | None](), list[str]()
         for each in scored:
             video = Path(each["video"]).resolve()
             if self.timed:
@@ -85,25 +94,28 @@ class Truth:
                 each["truth"] = [
                     {"start": own.start, "end": own.end, "label": own.label} for own in ranges if own.label in actions
                 ]
-                match_events(each["events"], each["truth"])
-                if late := [own for own in ranges if own.end > end + SLACK]:
-                    each["note"] = f"{late[0].where}: {late[0].end:g} s is past the end of the video, {end:.2f} s."
+                for events in [*each.get("swept", {}).values(), each["events"]]:
+                    match_events(events, each["truth"], self.overlap)
+                for own in [own for own in ranges if own.label and own.end > end + SLACK][:1]:
+                    late.append(f"{own.where}: {own.end:g} s is past the end of the video, {end:.2f} s.")
+                    each["note"] = f"{each.get('note', '')} {late[-1]}".lstrip()
             else:
                 stated.add(self._labels[video])
                 each["truth"] = self._labels[video] if self._labels[video] in actions else None
-        examples = {example.digest for example in classifier.examples}
-        recordings = {example.group for example in classifier.examples}
-        taught = sum(
-            Path(each["video"]).name in recordings if self.timed else source_digest(Path(each["video"])) in examples
-            for each in scored
-        )
+        if self.timed:
+            taught = sum(Path(each["video"]).name in classifier.recordings for each in scored)
+        else:
+            examples = {example.digest for example in classifier.examples}
+            taught = sum(source_digest(Path(each["video"])) in examples for each in scored)
         lacking = sorted(name for name in stated - set(classifier.classes) if name)
         notes = {
             f"Not scored: {len(predictions) - len(read)} with an error.": len(read) < len(predictions),
             f"Not scored: {len(read) - len(scored)} that {self.path} does not name.": len(scored) < len(read),
             f"{taught} of the videos also gave examples, which flatters the figures.": taught,
             f"These have no examples, so they count as unknown or idle: {', '.join(lacking)}.": lacking,
-            **{each["note"]: True for each in scored if self.timed and "note" in each},
+            **dict.fromkeys(late, True),
         }
         figures = (event_figures if self.timed else clip_figures)(scored, actions) if scored else {}
+        for each in predictions:
+            each.pop("swept", None)
         return {**figures, "notes": [note for note, applies in notes.items() if applies]}

@@ -32,8 +32,8 @@ def describe_prediction(prediction: Prediction) -> str:
         lines = [prediction["video"], *times, f"  {', '.join(counts) or 'no events'}"]
     else:
         lines = [f"{prediction['video']}  {answer(prediction)}"]
-        if "note" in prediction:
-            lines.append(f"  {prediction['note']}")
+    if "note" in prediction:
+        lines.append(f"  {prediction['note']}")
     return "\n".join(map(printable, lines))
 
 
@@ -78,7 +78,8 @@ def is_own_subtitles(path: Path) -> bool:
 
 def timeline_subtitles(path: Path, prediction: Prediction) -> str:
     """Return the subtitles that are to lie at ``path``: a timeline's events, and which video they belong to."""
+    shown = [each for each in prediction["segments"] if each["pred_class"]]
     notes = [f"video: {seen_from(path, prediction['video'])}"]
     if "error" in prediction:
         notes.append(prediction["error"])
-    return subtitles(prediction["events"], notes)
+    return subtitles(sorted(shown, key=lambda each: each["start"]), notes)

@@ -10,7 +10,7 @@ import torch
 from mmengine.config import Config
 from torch import Tensor
 
-from sact_mm.classify.predictor import Clip
+from sact_mm.classify.answers import Clip
 from sact_mm.datasets.actions import ReadAction
 from sact_mm.datasets.transforms import ReadClip, build_pipeline
 from sact_mm.engine import devices
@@ -20,7 +20,7 @@ from sact_mm.engine.embedding.feature_cache import FeatureCache, cached_features
 from sact_mm.errors import UserError
 from sact_mm.models.features import Embedding, map_tensors
 from sact_mm.models.heads.ops import widened
-from sact_mm.motion import survey
+from sact_mm.motion import MOTION_VERSION, survey
 from sact_mm.utils.files import pixels_digest
 from sact_mm.video import Source
 
@@ -51,10 +51,15 @@ class Embedder:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """All that decides an embedding, apart from rounding."""
-        return {"model": model_settings(self.model), "pipeline": self.steps, "weights": weights_digest(self.model)}
+        model = {"model": model_settings(self.model), "weights": weights_digest(self.model)}
+        return {**model, "pipeline": self.steps, "motion_version": MOTION_VERSION}
 
     def differences(self, identity: dict[str, Any]) -> list[str]:
         """Name what differs from a stored identity. An option that it lacks had its default."""
+        if self.weights is None and identity["weights"] != self.identity["weights"]:
+            # A classifier of format 2 or earlier took no pixel statistics from its backbone's checkpoint.
+            self.model.backbone.use_configured_statistics()
+            del self.identity
         others = [
             line for key in ("pipeline", "weights") for line in differences(identity[key], self.identity[key], key)
         ]

@@ -20,8 +20,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from benchmarks.events import joined_accuracy
-from sact_mm.apis import FewShotInferencer
+from sact_mm.apis import FewShotInferencer, load_classifier
 from sact_mm.classify.events.live import follow_live
+from sact_mm.classify.events.timeline import Timeline
 from sact_mm.classify.outputs import writers
 from sact_mm.classify.outputs.ownership import write_output
 from sact_mm.datasets.annotations import read_annotations
@@ -232,7 +233,7 @@ def test_dropped_frames_are_told_and_counted(saved):
                 else:
                     yield frame
 
-    events, warnings, timeline = [], [], FewShotInferencer.load(saved).new_timeline()
+    events, warnings, timeline = [], [], Timeline(load_classifier(saved).scorer(), {}, live=True)
     (seen,) = follow_live(Hurried(), timeline, events.append, warnings.append, keep=False)
     assert [each.split(": ")[1] for each in warnings] == [f"{n} frames were dropped." for n in ("5 of 46", "6 of 150")]
     assert (len(events), seen.prediction["dropped_frames"], seen.prediction["events"]) == (2, 6, [])

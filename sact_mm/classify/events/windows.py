@@ -1,0 +1,135 @@
+"""Scores for each step from a clip classifier, which sees the video through a sliding window."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from statistics import median
+
+import numpy as np
+
+from sact_mm.classify.clips.scorer import ClipScorer
+from sact_mm.classify.events.decoder import Timing
+from sact_mm.classify.events.features import FACTS, step_type
+from sact_mm.classify.events.marked import fit_lengths
+from sact_mm.classify.events.step_model import Scores, Track
+from sact_mm.classify.examples.cutting import CLIP_STEP, SHORTEST_WINDOW
+from sact_mm.motion.change import changed, small_grey
+from sact_mm.motion.steps import motion_steps
+from sact_mm.video import Frame, Source, iter_frames
+from sact_mm.video.frame import Guarded
+
+# A window holds at most this many steps, so that a long one takes no more memory.
+MOST_STEPS = 64
+# A rest of this many steps, half a second, ends a stretch of motion. Motion that is shorter is not looked at.
+PAUSE = 3
+# A window is seldom as well trimmed as an example, so half of its score counts at this familiarity. The share rises
+# from a tenth to nine tenths within 0.3 of that.
+FAMILIAR, STEEPNESS = 0.7, 15
+# The spread of lengths of an action that is done once. It is narrow enough that two in a row are not taken for one.
+SPREAD_OF_ONE = 0.2
+# An action can be still if a smaller share of its examples' picture moves, which is six pixels by six of 240 x 180.
+STILL = 8e-4
+RECORD = np.dtype([*step_type(0).descr, ("frames", object), ("grey", object)])
+
+
+class WindowScorer:
+    """Looks at motion through windows that overlap by half, and at a rest at most once.
+
+    Args:
+        window: Its seconds; by default the examples' median length.
+    """
+
+    def __init__(self, clips: ClipScorer, window: float | None) -> None:
+        self.clips, self.actions = clips, [name for name in clips.classes if name not in clips.background]
+        shown = [each for each in clips.examples if each.label in self.actions]
+        window = window or max(SHORTEST_WINDOW, median(each.seconds for each in shown))
+        self.seconds = max(CLIP_STEP, window / MOST_STEPS)
+        self.window, self.footage = max(round(window / self.seconds), 1), [{"rate": 2 / self.seconds}]
+        timing, self.still = Timing([], [], [], np.zeros((len(self.actions) + 1,) * 2).tolist()), list[bool]()
+        for at, name in enumerate(self.actions):
+            motions = [{"active": each.seconds, **(each.motion or {})} for each in shown if each.label == name]
+            usual, spread = fit_lengths([each["active"] / self.seconds for each in motions])
+            self.still.append(median([each["activity"] for each in motions if "activity" in each] or [0]) < STILL)
+            # A window cannot see where a repeat begins. So an action that returns to its start is counted by its
+            # length, and any other is one event until it stops.
+            once = median([each["returns"] for each in motions if "returns" in each] or [0]) > 0.5
+            timing.usual.append(usual)
+            timing.spread.append(SPREAD_OF_ONE if once else spread)
+            timing.goes_on.append(0.0 if once else 0.5)
+            timing.order[at][at] = 0.0 if once else -math.inf
+        self.tracks = [Track(list(range(len(self.actions))), timing)]
+
+    def read(self, source: Source, fps: float | None) -> Iterator[np.ndarray]:
+        return self.compute(iter_frames(source, fps))
+
+    def compute(self, frames: Iterable[Frame], *, live: bool = False) -> Iterator[np.ndarray]:
+        moved = False
+        for step in motion_steps(frames := Guarded(frames), self.seconds, flow=False):
+            block = np.zeros(1, RECORD)
+            for name in (*FACTS, "frames", "grey"):
+                block[name][0] = getattr(step, name)
+            if step.moving and not moved and len(step.frames) > 1:
+                # Motion begins with the first step whose own frames show it, not with one that leads up to a cut.
+                block["moving"] = changed(small_grey(step.frames[0]), step.grey).any()
+            moved = step.moving
+            yield block
+        frames.check()
+
+    def score(self, blocks: Iterable[np.ndarray]) -> Iterator[Scores]:
+        for moving, stretch in groupby(_bridged(step for block in blocks for step in block), itemgetter(0)):
+            steps = map(itemgetter(1), stretch)
+            for step, scores in self._slide(steps) if moving else self._hold(steps):
+                yield Scores(step["start"][None], step["end"][None], scores[None], 0 * scores[None])
+
+    def _look(self, steps: Iterable[np.void]) -> np.ndarray:
+        steps = list(steps)
+        frames = [frame for step in steps for frame in step["frames"]]
+        fps = len(frames) / (steps[-1]["end"] - steps[0]["start"])
+        (verdict,) = self.clips.score([self.clips.read(np.stack(frames), fps, trim=False)])
+        known = 1 / (1 + np.exp(STEEPNESS * (FAMILIAR - verdict.familiarity)))
+        return known * verdict.scores[[self.clips.classes.index(name) for name in self.actions]]
+
+    def _hold(self, steps: Iterator[np.void]) -> Iterator[tuple[np.void, np.ndarray]]:
+        """If some action can be still, look at a rest when it begins, and again once the picture has drifted."""
+        seen, scores = None, np.zeros(len(self.actions))
+        for step in steps:
+            if any(self.still) and (seen is None or changed(seen, step["grey"]).any()):
+                seen, scores = step["grey"], self._look([step]) * self.still
+            yield step, scores
+
+    def _slide(self, steps: Iterator[np.void]) -> Iterator[tuple[np.void, np.ndarray]]:
+        """Give a window's scores to its middle, and blend those of neighbouring windows in between."""
+        recent: deque[np.void] = deque(maxlen=self.window)
+        waiting, half, last = list[np.void](), self.window // 2, None
+
+        def blended(count: int, scores: np.ndarray) -> Iterator[tuple[np.void, np.ndarray]]:
+            return zip(
+                waiting[:count], np.linspace(scores if last is None else last, scores, count + 1)[1:], strict=True
+            )
+
+        for step in steps:
+            recent.append(step)
+            waiting.append(step)
+            if len(waiting) == self.window:
+                yield from blended(self.window - half, scores := self._look(recent))
+                waiting, last = waiting[self.window - half :], scores
+        if len(waiting) - (0 if last is None else half) >= min(PAUSE, self.window):
+            scores = self._look(recent)
+        else:
+            scores = np.zeros(len(self.actions)) if last is None else last
+        yield from blended(ahead := max(len(waiting) - half, 0), scores)
+        yield from ((step, scores) for step in waiting[ahead:])
+
+
+def _bridged(steps: Iterable[np.void]) -> Iterator[tuple[bool, np.void]]:
+    """Tell of each step whether it moves, or lies in a pause between two that do."""
+    paused: list[np.void] | None = None
+    for step in steps:
+        if paused is not None and not step["moving"] and len(paused) + 1 < PAUSE:
+            paused.append(step)
+        else:
+            yield from ((bool(step["moving"]), each) for each in [*(paused or []), step])
+            paused = [] if step["moving"] else None
+    yield from ((False, each) for each in paused or [])
