@@ -186,7 +186,7 @@ def altered_accuracy(
 
 
 def recorded_accuracy(root: str, model: str | None = None) -> dict[str, dict[str, float]]:
-    """Score each task below ``root``: a folder with ``truth.csv``, ``examples.csv`` and perhaps ``half.csv`` of those."""
+    """Score each task below ``root``: a folder with ``truth.csv``, ``examples.csv`` and perhaps ``half.csv``."""
     from sact_mm.apis import FewShotInferencer
 
     classifier, figures = FewShotInferencer(model, show_progress=True), {}

@@ -3,4 +3,4 @@
 Importing this package is cheap. Importing ``sact_mm.engine`` registers every component.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"

@@ -25,7 +25,7 @@ from sact_mm.utils.files import file_digest
 from sact_mm.video.finding import canonical
 
 DEFAULT_MODEL = "cues_xclip_custom_5w5s"
-# Beside a step model, the classifier of clips takes this many ranges of a class. Each costs a second, and more add little.
+# Beside a step model, the classifier of clips takes this many ranges of a class. Each costs a second.
 MOST_RANGES = 20
 
 
@@ -37,7 +37,7 @@ class Unlearnt(NamedTuple):
 
 
 class FewShotInferencer(Predictor):
-    """Classifies videos, and finds events in them, by a few examples of each class. The default model needs no training.
+    """Classifies videos and finds events by a few examples of each class. The default model needs no training.
 
     It has a classifier of clips and, if its config has a ``step_model``, one of time steps. Clips are learnt at once
     by the first, and marked ranges by the second. Each learns the other's examples when it is first needed.

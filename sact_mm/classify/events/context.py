@@ -32,7 +32,7 @@ def _mirror_blind(cue: np.ndarray, mirrored: dict[str, np.ndarray]) -> np.ndarra
 
 
 def _average(steps: np.ndarray, first: int, stop: int) -> dict[str, np.ndarray]:
-    """Return each cue as ``(step, span, dim)`` for ``steps[first:stop]``. The steps at either end stand for those beyond."""
+    """Return each cue as ``(step, span, dim)`` for ``steps[first:stop]``. The end steps stand for those beyond."""
     shares = np.zeros((stop - first, len(SPANS), len(steps)), np.float32)
     for span, (start, end) in enumerate(SPANS):
         around = (np.arange(first, stop)[:, None] + np.arange(start, end)).clip(0, len(steps) - 1)

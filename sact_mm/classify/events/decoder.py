@@ -32,7 +32,7 @@ class Timing(NamedTuple):
     order: list[list[float]]
 
     def length_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the log-probabilities ``(length, action)`` of lasting exactly 1, 2, ... steps, and at least as long."""
+        """Return the log-probabilities ``(length, action)`` of lasting just 1, 2, ... steps, and at least as long."""
         usual, spread, goes_on = np.array(self.usual), np.array(self.spread), np.array(self.goes_on)
         lengths = np.arange(1, min(math.ceil((usual * np.exp(DEVIATIONS * spread)).max()), LONGEST) + 2)[:, None]
         typical = np.exp(-0.5 * (np.log(lengths / usual) / spread) ** 2) / (lengths * spread * math.sqrt(math.tau))

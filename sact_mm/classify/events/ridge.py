@@ -14,7 +14,7 @@ RIDGE = 0.3
 # In weighing the cues, each mark counts as this many observations against a standard normal prior on the logarithm
 # of each weight. One was too cautious where classes differ in fine detail only.
 TRUST = 3.0
-# The bounds on those logarithms. With few marks, the distant past can tell them apart by chance, so it may not gain much.
+# Bounds on those logarithms. The distant past can tell a few marks apart by chance, so it may not gain much.
 CUE_BOUNDS, NEAR_BOUNDS, PAST_BOUNDS, RIDGE_BOUNDS = (-2, 2), (-0.5, 2), (-2, 0.3), (-2, 1)
 # The weights hardly move after this many evaluations of the loss.
 EVALUATIONS = 6

@@ -53,7 +53,7 @@ class Labels(NamedTuple):
 
 
 class LeftOut(NamedTuple):
-    """A recording's ``scores`` from a model that never saw it, its steps' ``folds``, and those that were ``doubted``."""
+    """A recording's ``scores`` from a model that never saw it, its steps' ``folds``, and those ``doubted``."""
 
     recording: Marked
     scores: Scores

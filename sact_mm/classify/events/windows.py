@@ -27,8 +27,8 @@ PAUSE = 3
 # A window is seldom as well trimmed as an example, so half of its score counts at this familiarity. The share rises
 # from a tenth to nine tenths within 0.3 of that.
 FAMILIAR, STEEPNESS = 0.7, 15
-# The spread of lengths of an action that is done once. It is narrow enough that two in a row are not taken for one.
-SPREAD_OF_ONE = 0.2
+# The progress of a picture that goes as far as it ever does from how an action began. A round then outweighs a cut.
+LEAVING = 3.0
 # An action can be still if a smaller share of its examples' picture moves, which is six pixels by six of 240 x 180.
 STILL = 8e-4
 RECORD = np.dtype([*step_type(0).descr, ("frames", object), ("grey", object)])
@@ -47,18 +47,18 @@ class WindowScorer:
         window = window or max(SHORTEST_WINDOW, median(each.seconds for each in shown))
         self.seconds = max(CLIP_STEP, window / MOST_STEPS)
         self.window, self.footage = max(round(window / self.seconds), 1), [{"rate": 2 / self.seconds}]
-        timing, self.still = Timing([], [], [], np.zeros((len(self.actions) + 1,) * 2).tolist()), list[bool]()
+        timing = Timing([], [], [], np.zeros((len(self.actions) + 1,) * 2).tolist())
+        self.still, self.returns = list[bool](), list[bool]()
         for at, name in enumerate(self.actions):
             motions = [{"active": each.seconds, **(each.motion or {})} for each in shown if each.label == name]
             usual, spread = fit_lengths([each["active"] / self.seconds for each in motions])
             self.still.append(median([each["activity"] for each in motions if "activity" in each] or [0]) < STILL)
-            # A window cannot see where a repeat begins. So an action that returns to its start is counted by its
-            # length, and any other is one event until it stops.
-            once = median([each["returns"] for each in motions if "returns" in each] or [0]) > 0.5
+            # An action that returns to how it began is counted each time. Any other is one event until it stops.
+            self.returns.append(median([each["returns"] for each in motions if "returns" in each] or [0]) > 0.5)
             timing.usual.append(usual)
-            timing.spread.append(SPREAD_OF_ONE if once else spread)
-            timing.goes_on.append(0.0 if once else 0.5)
-            timing.order[at][at] = 0.0 if once else -math.inf
+            timing.spread.append(spread)
+            timing.goes_on.append(0.5)
+            timing.order[at][at] = 0.0 if self.returns[-1] else -math.inf
         self.tracks = [Track(list(range(len(self.actions))), timing)]
 
     def read(self, source: Source, fps: float | None) -> Iterator[np.ndarray]:
@@ -79,9 +79,16 @@ class WindowScorer:
 
     def score(self, blocks: Iterable[np.ndarray]) -> Iterator[Scores]:
         for moving, stretch in groupby(_bridged(step for block in blocks for step in block), itemgetter(0)):
-            steps = map(itemgetter(1), stretch)
+            steps, leading = map(itemgetter(1), stretch), None
             for step, scores in self._slide(steps) if moving else self._hold(steps):
-                yield Scores(step["start"][None], step["end"][None], scores[None], 0 * scores[None])
+                # A window cannot see where a repeat begins, but the picture leaves its first state and comes back.
+                if scores.argmax() != leading:
+                    leading, first, furthest, away = scores.argmax(), step["grey"], 0.0, 0.0
+                distance = float(changed(first, step["grey"]).sum()) if self.returns[leading] else 0.0
+                furthest = max(furthest, distance)
+                progress, away = distance / (furthest + 1) - away, distance / (furthest + 1)
+                rounds = LEAVING * progress * np.array([self.returns])
+                yield Scores(step["start"][None], step["end"][None], scores[None], rounds)
 
     def _look(self, steps: Iterable[np.void]) -> np.ndarray:
         steps = list(steps)

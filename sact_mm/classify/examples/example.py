@@ -21,7 +21,7 @@ class Example:
         scene: Its ``scene_sketch``.
         moves: Whether anything in it moves.
         motion: For a sliding window: the ``activity``, which is the share of the picture that moves at a busy moment;
-            whether the picture ``returns`` to how it began, just once; and the seconds that a longer range is ``active``.
+            whether the picture ``returns`` to how it began, just once; and the seconds of a longer range, ``active``.
     """
 
     name: str

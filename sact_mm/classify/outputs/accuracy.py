@@ -111,7 +111,7 @@ def count_events(events: Sequence[dict[str, Any]], truth: Sequence[dict[str, Any
 
 
 def _alarms(predictions: Sequence[Prediction], found: Sequence[Sequence[dict[str, Any]]]) -> Figures:
-    """Score the events ``found`` in each video as alarms, for which any overlap with a true event of the class will do."""
+    """Score the events ``found`` in each video as alarms, for which any overlap with a true event will do."""
     pairs = [list(_touching(events, video["truth"])) for events, video in zip(found, predictions, strict=True)]
     caught = sum(len({own for _, _, own in each}) for each in pairs)
     false = sum(map(len, found)) - sum(len({at for _, at, _ in each}) for each in pairs)

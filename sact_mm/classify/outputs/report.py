@@ -3,20 +3,23 @@
 import base64
 import hashlib
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader
+from markupsafe import Markup
 
-from sact_mm.classify.answers import Answer, Prediction, Trace, strip
+from sact_mm.classify.answers import Answer, Prediction, strip
 from sact_mm.classify.examples.check import describe_check
 from sact_mm.classify.examples.example import Example
 from sact_mm.classify.outputs.accuracy import Figures, describe_figures, share
-from sact_mm.classify.outputs.writers import UNKNOWN, clock, seen_from
+from sact_mm.classify.outputs.timeline_view import short_clock, timeline_view
+from sact_mm.classify.outputs.writers import UNKNOWN, clock
 from sact_mm.video import VideoError, read_clip
 from sact_mm.video.scaling import resize
 
@@ -25,47 +28,17 @@ THUMBNAIL = 112
 TOP_SCORES = 5
 # Each doubtful example that is shown costs a decoding, and nobody looks through more.
 MOST_DOUBTFUL = 40
-# A class that was never found gets a row in a timeline only if it came near.
-NOTABLE_SCORE = 0.2
-AXIS_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
+# So many examples of a clip's class are shown. With one of another class they fill a row.
+NEAREST = 2
 
 
 def _squares(frames: Sequence[np.ndarray]) -> str:
     return strip([resize(frame, THUMBNAIL, THUMBNAIL) for frame in frames])
 
 
-def _short_clock(seconds: float) -> str:
-    """Write a time as a player does, with tenths where it has them."""
-    minutes, tenths = divmod(round(seconds * 10), 600)
-    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
-    return f"{hours}:{tenths / 10:04.1f}".removesuffix(".0")
-
-
-def _outline(trace: Trace, scores: np.ndarray) -> str:
-    """Return an SVG path around a class's scores, in seconds and percent."""
-    heights = np.append(np.round(100 * scores).astype(int), 0)
-    changes = np.flatnonzero(np.diff(heights, prepend=0))
-    return "M0 100" + "".join(f"H{trace.origin + at * trace.step:.3f}V{100 - heights[at]}" for at in changes) + "Z"
-
-
-def _timeline(prediction: Prediction, trace: Trace, page: str | Path) -> dict[str, Any]:
-    end, video = prediction["segments"][-1]["end"], prediction["video"]
-    step = next((each for each in AXIS_STEPS if end / each <= 10), end / 10)
-    true = Counter(each["label"] for each in prediction.get("truth", []))
-    rows = [
-        {"name": name, "outline": _outline(trace, scores), "true": true[name]}
-        for name, scores in trace.scores.items()
-        if prediction["counts"].get(name) or true[name] or scores.max() >= NOTABLE_SCORE
-    ]
-    # A relative address still plays after the page and the video have moved together.
-    path = seen_from(page, os.path.relpath(video)) if os.path.isfile(video) else None
-    return {
-        "end": end,
-        "axis": np.arange(0, 0.97 * end, step).tolist(),
-        "rows": rows,
-        "address": path and quote(os.fsencode(Path(path).as_posix())),
-        "pictures": trace.pictures,
-    }
+def _breakable(name: str) -> Markup:
+    """Escape a name or a path, and let a line end after each of its parts."""
+    return Markup("<wbr>").join(re.split(r"(?<=[/\\_])", name))
 
 
 class Report:
@@ -79,11 +52,26 @@ class Report:
     def add(self, answer: Answer) -> None:
         shown: dict[str, Any] = {"trace": answer.trace}
         if answer.frames is not None:
+            scores = answer.prediction["pred_scores"]
+            ranked = sorted(scores, key=lambda name: -scores[name])
+            best = shown["best"] = next(name for name in ranked if name not in self.classifier.background)
             shown["strip"] = _squares(answer.frames)
-            shown["top"] = sorted(answer.prediction["pred_scores"].items(), key=lambda item: -item[1])[:TOP_SCORES]
-        if answer.embedding is not None:
-            shown["nearest"] = [self._example(example) for example in self.classifier.clips.nearest(answer.embedding)]
+            shown["top"] = [(name, scores[name]) for name in ranked[:TOP_SCORES]]
+            if answer.embedding is not None:
+                examples = self.classifier.clips.nearest(answer.embedding, len(self.classifier.examples))
+                own = [each for each in examples if each.label == best][:NEAREST]
+                other = [each for each in examples if each.label != best][:1]
+                shown["nearest"], shown["rival"] = list(map(self._example, own)), list(map(self._example, other))
         self._shown.append(shown)
+
+    def _sources(self, check: dict[str, Any]) -> list[str]:
+        """Name the recordings, annotation files or folders that gave the examples, as far as they are known."""
+        if "events" in check:
+            return [name for name in check["recordings"] if name]
+        # An exported classifier keeps no paths.
+        places, files = getattr(self.classifier.clips, "places", {}), getattr(self.classifier.clips, "files", [])
+        folders = [Path(source).parent for source, _ in places.values() if not isinstance(source, np.ndarray)]
+        return sorted(map(os.path.relpath, {*folders, *(path for path, _ in files)}))
 
     def _example(self, example: Example) -> dict[str, Any]:
         """Show an example by a style rule, so that the page holds its picture once however often it is nearest."""
@@ -103,7 +91,10 @@ class Report:
 
     def render(self, path: str | Path, predictions: Sequence[Prediction], figures: Figures | None) -> str:
         """Return the page that is to lie at ``path``. The predictions start with those that were added, in order."""
-        check, classes = self.classifier.check(), self.classifier.classes
+        timed = any("segments" in each for each in predictions)
+        finished = not any("partial" in each for each in predictions)
+        # With marked recordings, asking for the classifier of clips runs a large model that a timeline does not need.
+        check = self.classifier.check() if timed else self.classifier.clips.check
         doubtful = [each["example"] for each in check["misfiled"]]
         doubtful += [name for pair in check["duplicates"] for name in pair]
         # The check of marked recordings names ranges, which have no clip to show.
@@ -115,16 +106,22 @@ class Report:
         for at, prediction in enumerate(predictions):
             videos.append({**prediction, **(self._shown[at] if at < len(self._shown) else {})})
             if prediction.get("segments") and videos[-1].get("trace"):
-                videos[-1]["timeline"] = _timeline(prediction, videos[-1]["trace"], path)
+                # Whoever has stopped a run does not want to wait for more decoding.
+                videos[-1]["timeline"] = timeline_view(prediction, videos[-1]["trace"], path, read_frames=finished)
             counts.update(prediction.get("counts", [] if "error" in prediction else [prediction.get("pred_class")]))
             seconds.update(prediction.get("seconds", {}))
         script = (TEMPLATES / "report.js").read_text(encoding="utf-8")
         environment = Environment(loader=FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True)
-        environment.globals.update(clock=clock, short_clock=_short_clock, share=share, unknown=UNKNOWN)
-        hues = {name: round(210 + at * 137.5) % 360 for at, name in enumerate(classes)}
+        environment.globals.update(clock=clock, short_clock=short_clock, share=share, unknown=UNKNOWN)
+        environment.filters["breakable"] = _breakable
+        hues = {name: round(210 + at * 137.5) % 360 for at, name in enumerate(self.classifier.classes)}
         return environment.get_template("report.html").render(
             videos=videos,
-            timed=any("segments" in each for each in predictions),
+            timed=timed,
+            written=datetime.now().astimezone(),
+            sources=self._sources(check),
+            actions=[name for name in self.classifier.classes if name not in self.classifier.background],
+            thresholds=self.classifier.thresholds(),
             counts=(+counts).most_common(),
             seconds=seconds,
             figures=figures,
