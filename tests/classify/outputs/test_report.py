@@ -19,7 +19,7 @@ from sact_mm.classify.outputs.truth import Truth
 from sact_mm.datasets.prepare.demo import write_video
 from tests.bars import LONG, clip
 from tests.browser import chromium
-from tests.classify.outputs.helpers import NASTY
+from tests.classify.outputs.helpers import NASTY, read
 from tests.helpers import encode, tool
 from tests.recordings import FPS, TAUGHT, record, write_marks
 
@@ -36,7 +36,8 @@ def tab(tmp_path_factory):
 def choose(tab, **values):
     """Set some controls, and return the video and the class of each item that is then shown."""
     return tab(f"""
-        for (const [name, value] of Object.entries({json.dumps(values)})) document.forms[0].elements[name].value = value;
+        for (const [name, value] of Object.entries({json.dumps(values)}))
+          document.forms[0].elements[name].value = value;
         document.forms[0].dispatchEvent(new Event("input"));
         shown(".items > *").map(each => each.dataset.name + each.dataset.class)""")
 
@@ -92,7 +93,8 @@ def test_clips_are_shown_sorted_and_filtered_with_names_as_text(tab, frozen_conf
     right = str(encode("held/blue/b.mp4", clip("blue", 9)))
     flags = ["--model", frozen_config, "--truth", "held", "--min-score", 0, "--report", "out/report.html"]
     assert tool("classify", "examples", wrong, right, "gone.mp4", *flags) == 1
-    tab.open(Path("out/report.html"))
+    tab.open(Path("out/report.html"), width=390)
+    assert tab("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
     assert (tab("document.title"), tab('texts("h3")')) == ("Classified videos", [wrong, right, "gone.mp4"])
     (totals,) = tab('texts("#summary")')
     assert "Accuracy 50.0% of 2 clips" in totals and "1 unreadable" in totals
@@ -105,6 +107,13 @@ def test_clips_are_shown_sorted_and_filtered_with_names_as_text(tab, frozen_conf
     assert choose(tab, order="low")[0] == "gone.mp4" and choose(tab, state="error") == ["gone.mp4"]
     assert choose(tab, state="wrong") == [wrong + NASTY] and len(choose(tab, state="all")) == 3
     assert choose(tab, words="B.MP4") == [right + "blue"] and choose(tab, action=NASTY) == []
+
+
+def test_a_clip_is_corrected_as_the_page_says(saved):
+    encode("corrections/blue/a.mp4", clip("blue", 9))
+    other = encode("corrections/(background)/b.mp4", clip("green", 9))
+    assert tool("classify", saved, other, "--add", "corrections/", "--json", "o.json") == 0
+    assert read("o.json")[0]["pred_class"] is None and "(background)" in read("o.json")[0]["pred_scores"]
 
 
 def test_unknown_has_its_reason_and_the_nearest_examples_are_of_the_class_given(tab, frozen_config):
@@ -153,14 +162,18 @@ def test_a_timeline_is_drawn_to_scale_and_its_player_jumps_to_an_event(tab, save
 
 def test_each_mistake_has_a_card_that_says_what_was_true_or_reported(tab, events):
     tab.open(events)
-    assert tab('texts(".count")')[:3] == ["2 right, 1 false, 1 missed", "0 right, 2 false, 1 missed", "0 right, 1 missed"]
+    assert tab('texts(".count")')[:3] == [
+        "2 right, 1 false, 1 missed",
+        "0 right, 2 false, 1 missed",
+        "0 right, 1 missed",
+    ]
     choose(tab, state="wrong")
     assert tab(CARDS) == [
         "False wave 0:06 to 0:08 0.90 True: dip 0:06 to 0:08",
-        "Missed dip 0:06 to 0:08 at most 0.90 Reported: wave 0:06 to 0:08, dip 0:07 to 0:11",
+        "Missed dip 0:06 to 0:08 scores at most 0.90 Reported: wave 0:06 to 0:08, dip 0:07 to 0:11",
         "False dip 0:07 to 0:11 0.90 True: dip 0:06 to 0:08",
-        "Missed wave 0:12 to 0:14 at most 0.10 Reported: nothing",
-        f"Missed {LIFT} 0:15 to 0:16 at most 0.10 Reported: nothing",
+        "Missed wave 0:12 to 0:14 scores at most 0.10 Reported: nothing",
+        f"Missed {LIFT} 0:15 to 0:16 scores at most 0.10 Reported: nothing",
         "False dip 0:19 to 0:22 0.90 True: none of the actions It goes on for 1.5 s after this file.",
     ]
     assert tab('all("button.missed img").map(each => each.naturalHeight > 0)') == [True] * 3
@@ -178,7 +191,7 @@ def test_the_page_has_its_date_sources_notes_continued_events_and_checks(tab, ev
     assert tab('texts(".carried")') == ["dip goes on until 0:01.5 from an earlier file, where it is counted."]
     assert tab('all(".continued").length') == 1
     head, *rows = tab('texts("#left-out tr")')
-    assert head.endswith("F1 when left out")
+    assert head == "Class Marks Reported Right F1"
     assert {row.split()[0]: row.split()[1] for row in rows} == {WAVE: "4", DIP: "6", LIFT: "2"}
 
 
@@ -200,7 +213,7 @@ def test_search_takes_words_in_any_order_hides_other_videos_and_holds_after_back
 
 def test_a_narrow_page_keeps_words_whole_labels_apart_and_the_focus_in_sight(tab, events):
     tab.open(events, width=390, height=500)
-    assert tab("document.documentElement.scrollWidth") <= 390
+    assert tab("document.documentElement.scrollWidth - document.documentElement.clientWidth") == 0
     broken = tab("""
         all("details").forEach(each => each.open = true);
         const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), broken = [];
@@ -231,7 +244,8 @@ def test_the_theme_follows_the_system_and_its_text_is_legible(tab, events, schem
     tab.open(events, scheme=scheme)
     page = tab("getComputedStyle(document.body).backgroundColor")
     assert (luminance(page) < 0.1) == (scheme == "dark")
-    colours = 'all("p, .answer, .quiet, .wrong").map(each => getComputedStyle(each)).map(s => [s.color, s.backgroundColor])'
+    colours = """all("p, .answer, .quiet, .wrong").map(each => getComputedStyle(each))
+        .map(style => [style.color, style.backgroundColor])"""
     for text, behind in tab(colours):
         darker, lighter = sorted([luminance(text), luminance(page if behind.startswith("rgba") else behind)])
         assert (lighter + 0.05) / (darker + 0.05) >= 4.5  # The least contrast of WCAG's level AA.
@@ -243,7 +257,8 @@ def click(tab, card):
         var video = all("video")[0];
         video.pause();
         all(".events button")[{card}].click();
-        until(() => !video.paused && !video.seeking).then(() => video.played.length ? video.played.start(0) : video.currentTime)""")
+        until(() => !video.paused && !video.seeking)
+            .then(() => video.played.length ? video.played.start(0) : video.currentTime)""")
 
 
 def test_an_event_stops_at_its_end_unless_the_user_seeks(tab, events):
