@@ -71,7 +71,7 @@ def fitting(marks: str, hours: float) -> float:
 
     learner, rng = FewShotInferencer().fit(marks).events, np.random.default_rng(0)
     assert learner is not None
-    examples, seconds = [], 0.0
+    examples, seconds = list[Any](), 0.0
     for each in cycle(learner.examples):
         if seconds >= 3600 * hours and len(examples) > 1:
             break

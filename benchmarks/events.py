@@ -189,7 +189,7 @@ def recorded_accuracy(root: str, model: str | None = None) -> dict[str, dict[str
     """Score each task below ``root``: a folder with ``truth.csv``, ``examples.csv`` and perhaps ``half.csv``."""
     from sact_mm.apis import FewShotInferencer
 
-    classifier, figures = FewShotInferencer(model, show_progress=True), {}
+    classifier, figures = FewShotInferencer(model, show_progress=True), dict[str, dict[str, float]]()
     for name in ("examples", "half"):
         tasks = {}
         for marks in sorted(Path(root).glob(f"*/{name}.csv")):

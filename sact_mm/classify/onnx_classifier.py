@@ -36,7 +36,7 @@ KEY, STEP_ARRAYS, STEP_BACKBONE = "sact_mm.exported", "sact_mm.step_model", "sac
 @contextmanager
 def _understood(path: str | Path) -> Iterator[None]:
     """Name the file if what it holds does not make sense."""
-    symptoms = (*FAILURES, SafetensorError, KeyError, IndexError, TypeError, ValueError, AttributeError)
+    symptoms: Any = (*FAILURES, SafetensorError, KeyError, IndexError, TypeError, ValueError, AttributeError)
     try:
         yield
     except UserError:

@@ -17,6 +17,8 @@ from sact_mm.errors import UserError
 SCALE = 5.0
 # The weight of a step's progress through its action, beside that of its class. 0.3 to 0.6 did equally well.
 PROGRESS_WEIGHT = 0.5
+# Added to idle time's logit. The fit counts rare classes for more than their share, which would stretch each event.
+IDLE_LEAD = 0.4
 
 
 class Scores(NamedTuple):
@@ -40,6 +42,14 @@ def kernel(products: np.ndarray) -> np.ndarray:
     return 2 * np.exp(products - 1)
 
 
+def likeness_to_rows(
+    cues: dict[str, np.ndarray], scalings: dict[str, Scaling], weights: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """Return the kernel ``(step, row)``. ``StepModel`` explains the arguments."""
+    inputs = scaled(cues, scalings) * weights
+    return kernel(inputs.reshape(len(inputs), -1) @ rows.T)
+
+
 @dataclass
 class StepModel:
     """A fitted step model. Its classes are the sets of actions that were marked together, the first being none.
@@ -49,6 +59,7 @@ class StepModel:
         weights: ``(cue, span, 1)``: the root of each one's share in the kernel.
         rows: The weighted cues of the example steps, and ``duals`` their coefficients for each class, and then for
             each action's progress.
+        at_rest: Added to each class's logit at a step where nothing moves. It is low for a class that seldom rests.
         least: The output that an action needs, even where idle time gets less.
         footage: What the examples were like, as ``Footage.summary`` gives it for each recording.
     """
@@ -61,13 +72,9 @@ class StepModel:
     weights: np.ndarray
     rows: np.ndarray
     duals: np.ndarray
+    at_rest: np.ndarray
     least: float
     footage: list[dict[str, Any]]
-
-    def likeness(self, cues: dict[str, np.ndarray]) -> np.ndarray:
-        """Return the kernel ``(step, row)``."""
-        inputs = scaled(cues, self.scalings) * self.weights
-        return kernel(inputs.reshape(len(inputs), -1) @ self.rows.T)
 
     def interpret(self, steps: np.ndarray, outputs: np.ndarray) -> Scores:
         """Turn the regression's outputs into probabilities."""
@@ -75,7 +82,9 @@ class StepModel:
         # Where several actions share a step's score, that must not make idle time the winner.
         shares = logits[:, 1:].clip(0)
         logits[:, 0] = np.maximum(logits[:, 0] - (shares.sum(1) - shares.max(1)), self.least)
-        probabilities = softmax(SCALE * logits) @ self.members
+        logits = SCALE * logits + np.where(steps["moving"][:, None], 0, self.at_rest)
+        logits[:, 0] += IDLE_LEAD
+        probabilities = softmax(logits) @ self.members
         return Scores(steps["start"], steps["end"], probabilities, PROGRESS_WEIGHT * SCALE * progress)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -83,7 +92,13 @@ class StepModel:
         arrays = {
             f"{cue}.{part}": array for cue, each in self.scalings.items() for part, array in each._asdict().items()
         }
-        arrays.update(members=self.members, weights=self.weights, rows=self.rows.astype(np.float16), duals=self.duals)
+        arrays.update(
+            members=self.members,
+            weights=self.weights,
+            rows=self.rows.astype(np.float16),
+            duals=self.duals,
+            at_rest=self.at_rest,
+        )
         described = {name: getattr(self, name) for name in ("actions", "tracks", "least", "footage")}
         return {**described, "settings": asdict(self.settings), "cues": list(self.scalings)}, arrays
 
@@ -94,7 +109,7 @@ class StepModel:
             raise UserError(f"{name} has step features of version {version}, and this sact_mm gives {STEP_VERSION}.")
         tracks = [Track(actions, Timing(*timing)) for actions, timing in stored["tracks"]]
         scalings = {cue: Scaling(*(arrays[f"{cue}.{part}"] for part in Scaling._fields)) for cue in stored["cues"]}
-        fitted = [arrays[part].astype(np.float32) for part in ("members", "weights", "rows", "duals")]
+        fitted = [arrays[part].astype(np.float32) for part in ("members", "weights", "rows", "duals", "at_rest")]
         settings = StepSettings(**stored["settings"])
         return cls(settings, stored["actions"], tracks, scalings, *fitted, stored["least"], stored["footage"])  # type: ignore[call-arg, arg-type]
 
@@ -109,5 +124,8 @@ class StepScorer:
 
     def score(self, blocks: Iterable[np.ndarray]) -> Iterator[Scores]:
         """Score the steps of one recording as they come."""
+        model = self.model
         for steps, cues in in_context(blocks):
-            yield self.model.interpret(steps, self.model.likeness(cues) @ self.model.duals)
+            yield model.interpret(
+                steps, likeness_to_rows(cues, model.scalings, model.weights, model.rows) @ model.duals
+            )

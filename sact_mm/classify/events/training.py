@@ -11,7 +11,7 @@ from sact_mm.classify.events.context import IS_NEAR, LOOKS, SPANS, Scaling, in_c
 from sact_mm.classify.events.features import StepSettings
 from sact_mm.classify.events.footage import Footage
 from sact_mm.classify.events.marked import Marked, find_tracks, fit_timing, join_clips
-from sact_mm.classify.events.step_model import Scores, StepModel, Track
+from sact_mm.classify.events.step_model import Scores, StepModel, Track, likeness_to_rows
 from sact_mm.utils.progress import progress
 
 # The kernel has a row for at most this many steps, and the cues are weighed on this many. Neighbouring steps are
@@ -125,67 +125,99 @@ def _doubt(outputs: np.ndarray, classes: np.ndarray, stated: np.ndarray, lively:
     return ndimage.binary_opening(~stated & (ndimage.uniform_filter1d(likely, 3) > DOUBTED), np.ones(SHORTEST, bool))
 
 
+def _contexts(recordings: Sequence[Marked], label: str, show: bool) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+    """Yield the cues of all steps, a few at a time, with their positions among all."""
+    done, total = 0, sum(len(each.steps) for each in recordings)
+    with progress(None, label, total=total, unit="step", disable=not show, leave=False) as bar:
+        for steps, cues in (block for each in recordings for block in in_context([each.steps])):
+            yield slice(done, done := done + len(steps)), cues
+            bar.update(len(steps))
+
+
+def _lively(recordings: Sequence[Marked], classes: np.ndarray) -> np.ndarray:
+    """Return ``(step, class)``: whether a step, averaged over a second, moves nearly as much as the class does."""
+    motion = np.concatenate([np.linalg.norm(each.steps["flow"].astype(np.float32), axis=1) for each in recordings])
+    motion = ndimage.uniform_filter1d(motion, 5)
+    usual = [np.median(motion[classes == label]) for label in range(1, classes.max() + 1)]
+    return motion[:, None] >= AS_LIVELY * np.array([0, *usual])
+
+
+def _at_rest(recordings: Sequence[Marked], classes: np.ndarray) -> np.ndarray:
+    """Return ``StepModel.at_rest``. A class that rests for half of its time is as likely at rest as idle time is."""
+    resting = np.bincount(classes, ~np.concatenate([each.steps["moving"] for each in recordings]))
+    odds = np.minimum((2 * resting + 1) / (np.bincount(classes) + 1), 1)
+    return np.log([1, *odds[1:]], dtype=np.float32)
+
+
 def fit_step_model(
     examples: Sequence[Marked], settings: StepSettings, show_progress: bool = False
 ) -> tuple[StepModel, list[LeftOut]]:
     """Fit on all steps of the examples. Unmarked time is taught as idle, except where it resembles the marks."""
+    # Each step gets a class, which is the set of actions that it shows, and a fold.
     recordings = _joined(examples, settings.seconds)
     actions = list(dict.fromkeys(mark.label for each in examples for mark in each.marks if mark.label))
     tracks, sizes = find_tracks(recordings, actions), [len(each.steps) for each in recordings]
     labels = _label(recordings, actions, tracks)
     members, classes = np.unique(np.vstack([[False] * len(actions), labels.shown]), axis=0, return_inverse=True)
     classes = classes.ravel()[1:]
-    targets = np.hstack([np.eye(len(members), dtype=np.float32)[classes], labels.progress])
     folds = np.repeat(np.arange(len(recordings)) % MOST_FOLDS, sizes)
     if len(recordings) == 1:
         folds = (labels.block - 1) * PARTS // labels.block[-1]
-    motion = np.concatenate([np.linalg.norm(each.steps["flow"].astype(np.float32), axis=1) for each in recordings])
-    motion = ndimage.uniform_filter1d(motion, 5)
-    lively = motion[:, None] >= [
-        AS_LIVELY * np.median(motion[classes == at]) if at else 0 for at in range(len(members))
-    ]
-    # Idle time that somebody marked is a kind of its own, so that a short correction is neither missed nor outweighed.
+
+    # Some steps become the kernel's rows. Idle time that somebody marked is a kind of its own among them, so that a
+    # short correction is neither passed over nor outweighed.
     kinds = np.where(labels.stated & (classes == 0), len(members), classes)
     rows, weights = _sample(kinds, MOST_ROWS)
-
-    def contexts(label: str) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
-        done = 0
-        with progress(None, label, total=len(classes), unit="step", disable=not show_progress, leave=False) as bar:
-            for steps, cues in (block for each in recordings for block in in_context([each.steps])):
-                yield slice(done, done := done + len(steps)), cues
-                bar.update(len(steps))
-
-    is_row = np.isin(np.arange(len(classes)), rows)
-    sampled = [{name: cue[is_row[at]] for name, cue in cues.items()} for at, cues in contexts("Sampling steps")]
+    is_row, targets = np.isin(np.arange(len(classes)), rows), np.eye(len(members), dtype=np.float32)[classes[rows]]
+    contexts = _contexts(recordings, "Sampling steps", show_progress)
+    sampled = [{name: cue[is_row[at]] for name, cue in cues.items()} for at, cues in contexts]
     cues = {name: np.concatenate([each.pop(name) for each in sampled]) for name in list(sampled[0])}
     scalings = {name: Scaling.fit(name, cue) for name, cue in cues.items()}
-    inputs, (few, even) = scaled(cues, scalings), _sample(kinds[rows], WEIGHING_ROWS)
+    inputs = scaled(cues, scalings)
+
+    # Unmarked steps that move just as some mark does are set aside, before the cues are weighed to tell them apart.
+    lively = _lively(recordings, classes)
     flow = inputs[:, [name not in LOOKS for name in cues]][:, :, IS_NEAR].reshape(len(rows), -1)
     alike = np.isin(labels.block, _alike(flow, classes[rows], labels.block[rows], lively[rows]))
     alike &= ~labels.stated & lively[:, 1:].any(1)
-    trusted = np.where(alike[rows], IGNORED, 1)
+    few, even = _sample(kinds[rows], WEIGHING_ROWS)
+    even[alike[rows][few]] = IGNORED
     prior, marks = np.tile(list(SPANS.values()), (len(cues), 1)), sum(len(each.marks) for each in examples)
-    plain = targets[rows, : len(members)]
-    shares, penalty = ridge.weigh_cues(inputs[few], prior, plain[few], even * trusted[few], folds[rows][few], marks)
+    shares, penalty = ridge.weigh_cues(inputs[few], prior, targets[few], even, folds[rows][few], marks)
+
+    # A file holds the rows in half precision, and must give the answers that the model gives now.
     roots = np.sqrt(shares)[..., None]
-    # The file holds the rows in half precision, and must give the answers that the model gives now.
     inputs = (inputs * roots).reshape(len(rows), -1).astype(np.float16).astype(np.float32)
-    footage = [Footage.of(each.steps).summary() for each in recordings]
-    model = StepModel(settings, actions, [], scalings, members.astype(np.float32), roots, inputs, plain, -1.0, footage)
     likeness = np.empty((len(classes), len(rows)), np.float32)
-    for at, cues in contexts("Fitting"):
-        likeness[at] = model.likeness(cues)
-    # Rounding the rows leaves the kernel a hair from symmetric.
-    square, doubted = (likeness[rows] + likeness[rows].T) / 2, np.zeros(len(classes), bool)
-    inverse = ridge.regularised_inverse(square, weights * trusted, penalty)
+    for at, cues in _contexts(recordings, "Fitting", show_progress):
+        likeness[at] = likeness_to_rows(cues, scalings, roots, inputs)
+    square = (likeness[rows] + likeness[rows].T) / 2  # That rounding leaves it a hair from symmetric.
+
+    def inverse_without(ignored: np.ndarray) -> np.ndarray:
+        return ridge.regularised_inverse(square, np.where(ignored[rows], IGNORED, weights), penalty)
+
+    doubted = alike
     for _ in range(0 if labels.stated.all() else ROUNDS):
-        outputs = ridge.left_out(likeness, inverse, plain, labels.block, rows)
+        outputs = ridge.left_out(likeness, inverse_without(doubted), targets, labels.block, rows)
         doubted = alike | _doubt(outputs, classes, labels.stated, lively)
-        inverse = ridge.regularised_inverse(square, np.where(doubted[rows], IGNORED, weights), penalty)
-    model.duals, outputs = inverse @ targets[rows], ridge.left_out(likeness, inverse, targets[rows], folds, rows)
+    inverse, targets = inverse_without(doubted), np.hstack([targets, labels.progress[rows]])
+    outputs, least = ridge.left_out(likeness, inverse, targets, folds, rows), -1.0
     if all(each.trimmed for each in recordings):
-        model.least = FAMILIAR * float(np.median(outputs[classes > 0, 1 : len(members)].max(1)))
+        least = FAMILIAR * float(np.median(outputs[classes > 0, 1 : len(members)].max(1)))
+
     parts = [np.split(each, np.cumsum(sizes)[:-1]) for each in (outputs, folds, doubted)]
-    model.tracks = [Track(own, fit_timing(recordings, parts[2], [actions[at] for at in own])) for own in tracks]
+    model = StepModel(
+        settings=settings,
+        actions=actions,
+        tracks=[Track(own, fit_timing(recordings, parts[2], [actions[at] for at in own])) for own in tracks],
+        scalings=scalings,
+        members=members.astype(np.float32),
+        weights=roots,
+        rows=inputs,
+        duals=inverse @ targets,
+        at_rest=_at_rest(recordings, classes),
+        least=least,
+        footage=[Footage.of(each.steps).summary() for each in recordings],
+    )
     checked = zip(recordings, *parts, strict=True)
     return model, [LeftOut(each, model.interpret(each.steps, own), *rest) for each, own, *rest in checked]

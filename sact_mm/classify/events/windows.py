@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from statistics import median
 
@@ -24,9 +24,11 @@ from sact_mm.video.frame import Guarded
 MOST_STEPS = 64
 # A rest of this many steps, half a second, ends a stretch of motion. Motion that is shorter is not looked at.
 PAUSE = 3
-# A window is seldom as well trimmed as an example, so half of its score counts at this familiarity. The share rises
-# from a tenth to nine tenths within 0.3 of that.
-FAMILIAR, STEEPNESS = 0.7, 15
+# A stretch of motion is seen whole if it outlasts the window by at most half, and by this many steps.
+LEEWAY = 5
+# A window is seldom as well trimmed as an example, so half of its score counts at this familiarity. With this
+# steepness, a window that is as familiar as a known clip must be keeps 98%.
+FAMILIAR, STEEPNESS = 0.5, 8
 # The progress of a picture that goes as far as it ever does from how an action began. A round then outweighs a cut.
 LEAVING = 3.0
 # An action can be still if a smaller share of its examples' picture moves, which is six pixels by six of 240 x 180.
@@ -79,12 +81,14 @@ class WindowScorer:
 
     def score(self, blocks: Iterable[np.ndarray]) -> Iterator[Scores]:
         for moving, stretch in groupby(_bridged(step for block in blocks for step in block), itemgetter(0)):
-            steps, leading = map(itemgetter(1), stretch), None
+            steps, overtaken = map(itemgetter(1), stretch), self.window
             for step, scores in self._slide(steps) if moving else self._hold(steps):
                 # A window cannot see where a repeat begins, but the picture leaves its first state and comes back.
-                if scores.argmax() != leading:
-                    leading, first, furthest, away = scores.argmax(), step["grey"], 0.0, 0.0
-                distance = float(changed(first, step["grey"]).sum()) if self.returns[leading] else 0.0
+                # That state is kept while such an action leads, and through one window in which it does not.
+                if overtaken >= self.window:
+                    first, furthest, away = step["grey"], 0.0, 0.0
+                overtaken = 0 if self.returns[scores.argmax()] else overtaken + 1
+                distance = float(changed(first, step["grey"]).sum()) if overtaken < self.window else 0.0
                 furthest = max(furthest, distance)
                 progress, away = distance / (furthest + 1) - away, distance / (furthest + 1)
                 rounds = LEAVING * progress * np.array([self.returns])
@@ -108,26 +112,28 @@ class WindowScorer:
 
     def _slide(self, steps: Iterator[np.void]) -> Iterator[tuple[np.void, np.ndarray]]:
         """Give a window's scores to its middle, and blend those of neighbouring windows in between."""
-        recent: deque[np.void] = deque(maxlen=self.window)
-        waiting, half, last = list[np.void](), self.window // 2, None
-
-        def blended(count: int, scores: np.ndarray) -> Iterator[tuple[np.void, np.ndarray]]:
-            return zip(
-                waiting[:count], np.linspace(scores if last is None else last, scores, count + 1)[1:], strict=True
-            )
-
+        half, whole = self.window // 2, self.window + min(self.window // 2, LEEWAY)
+        recent, waiting = deque[np.void](maxlen=self.window), list(islice(steps, whole + 1))
+        if len(waiting) <= whole:
+            # The last step may hold a cut, so it is not looked at.
+            scores = self._look(waiting[:-1]) if len(waiting) >= PAUSE else np.zeros(len(self.actions))
+            yield from ((step, scores) for step in waiting)
+            return
+        steps, waiting, last = chain(waiting, steps), [], None
         for step in steps:
             recent.append(step)
             waiting.append(step)
             if len(waiting) == self.window:
-                yield from blended(self.window - half, scores := self._look(recent))
-                waiting, last = waiting[self.window - half :], scores
-        if len(waiting) - (0 if last is None else half) >= min(PAUSE, self.window):
-            scores = self._look(recent)
-        else:
-            scores = np.zeros(len(self.actions)) if last is None else last
-        yield from blended(ahead := max(len(waiting) - half, 0), scores)
-        yield from ((step, scores) for step in waiting[ahead:])
+                scores, count = self._look(recent), self.window - half
+                yield from zip(
+                    waiting, np.linspace(scores if last is None else last, scores, count + 1)[1:], strict=False
+                )
+                waiting, last = waiting[count:], scores
+        assert last is not None
+        scores = self._look(list(recent)[:-1]) if len(waiting) >= half + PAUSE else last
+        yield from zip(
+            waiting, chain(np.linspace(last, scores, len(waiting) - half + 1)[1:], repeat(scores)), strict=False
+        )
 
 
 def _bridged(steps: Iterable[np.void]) -> Iterator[tuple[bool, np.void]]:

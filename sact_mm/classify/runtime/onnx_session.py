@@ -13,7 +13,9 @@ from sact_mm.errors import UserError
 from sact_mm.utils.cores import available_cores
 
 # ONNX Runtime's errors share no base class but Exception.
-FAILURES = tuple(each for each in vars(runtime).values() if isinstance(each, type) and issubclass(each, Exception))
+FAILURES: tuple[type[Exception], ...] = tuple(
+    each for each in vars(runtime).values() if isinstance(each, type) and issubclass(each, Exception)
+)
 # A tensor that lies in another file has an entry "location". Protobuf writes a string right after its length, whose
 # last byte is 8, or 0 if padded. JSON holds neither byte, so a class of that name is no match.
 EXTERNAL_DATA = re.compile(rb"location(?<=[\x00\x08]location)")

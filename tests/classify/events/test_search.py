@@ -234,6 +234,8 @@ def test_the_command_checks_the_marks_and_compares_thresholds(steps_config, caps
     usual = figures("--metrics", "m.json", "--json", "o.json", "--report", "o.html")
     assert (usual["right"], usual["caught"], usual["false_alarms_an_hour"]) == (3, 100, pytest.approx(3600 / 18.5))
     assert [each["min_score"] for each in usual["thresholds"]] == pytest.approx(np.arange(1, 10) / 10)
-    assert "swept" not in Path("o.json").read_text() and Path("o.html").read_text().count("Frames of this event") == 5
+    assert (
+        "swept" not in Path("o.json").read_text() and Path("o.html").read_text().count("Frames of this event") == 5 + 1
+    )
     loose = figures("--metrics", "m.json", "--overlap", 0.1, "--min-score", 0.9)
     assert loose["caught"] == usual["thresholds"][-1]["caught"] == loose["recall"]
