@@ -110,6 +110,12 @@ class WindowScorer:
                 seen, scores = step["grey"], self._look([step]) * self.still
             yield step, scores
 
+    def _blend(self, last: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+        """Pass from one window's scores to the next one's over some steps."""
+        # A window that spans two repeats shows neither, so an action that returns keeps the better score of the two.
+        blended = np.where(self.returns, np.maximum(last, scores), np.linspace(last, scores, count + 1)[1:])
+        return blended / np.maximum(blended.sum(1, keepdims=True), 1)
+
     def _slide(self, steps: Iterator[np.void]) -> Iterator[tuple[np.void, np.ndarray]]:
         """Give a window's scores to its middle, and blend those of neighbouring windows in between."""
         half, whole = self.window // 2, self.window + min(self.window // 2, LEEWAY)
@@ -125,15 +131,11 @@ class WindowScorer:
             waiting.append(step)
             if len(waiting) == self.window:
                 scores, count = self._look(recent), self.window - half
-                yield from zip(
-                    waiting, np.linspace(scores if last is None else last, scores, count + 1)[1:], strict=False
-                )
+                yield from zip(waiting, self._blend(scores if last is None else last, scores, count), strict=False)
                 waiting, last = waiting[count:], scores
         assert last is not None
         scores = self._look(list(recent)[:-1]) if len(waiting) >= half + PAUSE else last
-        yield from zip(
-            waiting, chain(np.linspace(last, scores, len(waiting) - half + 1)[1:], repeat(scores)), strict=False
-        )
+        yield from zip(waiting, chain(self._blend(last, scores, len(waiting) - half), repeat(scores)), strict=False)
 
 
 def _bridged(steps: Iterable[np.void]) -> Iterator[tuple[bool, np.void]]:
