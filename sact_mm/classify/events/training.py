@@ -125,6 +125,19 @@ def _doubt(outputs: np.ndarray, classes: np.ndarray, stated: np.ndarray, lively:
     return ndimage.binary_opening(~stated & (ndimage.uniform_filter1d(likely, 3) > DOUBTED), np.ones(SHORTEST, bool))
 
 
+def _folds(recordings: Sequence[Marked], actions: list[str]) -> list[int]:
+    """Give each recording a fold, so that all actions lose about as many recordings with each.
+
+    Where each recording shows one action, leaving out a single one would leave its scene to the other actions alone.
+    """
+    shown = np.array([np.isin(actions, [mark.label or "" for mark in each.marks]) for each in recordings], int)
+    held, folds = np.zeros((np.clip(shown.sum(0).max(), 2, MOST_FOLDS), len(actions) + 1)), []
+    for own in np.column_stack([shown, np.full(len(shown), 1e-3)]):  # The last column breaks ties by a fold's size.
+        folds.append(int((held @ own).argmin()))
+        held[folds[-1]] += own
+    return folds
+
+
 def _contexts(recordings: Sequence[Marked], label: str, show: bool) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
     """Yield the cues of all steps, a few at a time, with their positions among all."""
     done, total = 0, sum(len(each.steps) for each in recordings)
@@ -160,7 +173,7 @@ def fit_step_model(
     labels = _label(recordings, actions, tracks)
     members, classes = np.unique(np.vstack([[False] * len(actions), labels.shown]), axis=0, return_inverse=True)
     classes = classes.ravel()[1:]
-    folds = np.repeat(np.arange(len(recordings)) % MOST_FOLDS, sizes)
+    folds = np.repeat(_folds(recordings, actions), sizes)
     if len(recordings) == 1:
         folds = (labels.block - 1) * PARTS // labels.block[-1]
 
