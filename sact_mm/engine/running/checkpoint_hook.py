@@ -59,7 +59,7 @@ class EpisodicCheckpointHook(Hook):
         if runner.iter not in numbered_checkpoints(runner.work_dir):
             self._save(runner)
         if self.best_is_start and runner.val_loop is not None:
-            runner.logger.warning(
+            runner.logger.info(
                 f"No checkpoint beat the start's validation {self.save_best} of {self.best:.2f}, so "
                 f"{Path(runner.work_dir, BEST)} holds the weights from before the first update. Try a lower "
                 "learning rate, model.backbone.frozen_statistics=True or a frozen backbone."

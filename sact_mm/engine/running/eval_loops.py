@@ -174,7 +174,8 @@ class EpisodicValLoop(BaseLoop):
                 return self._own_logits(clips, classes)
         peak = f", {torch.cuda.max_memory_allocated() >> 20} MiB of GPU memory" if logits.is_cuda else ""
         self.seconds = {"embedding": embedded - start, "matching": time.perf_counter() - embedded}
-        runner.logger.info(
+        # A training validates again and again, and its log is for the accuracies.
+        (runner.logger.debug if runner.training else runner.logger.info)(
             f"Embedded {len(used)} clips in {self.seconds['embedding']:.2f} s, "
             f"matched {len(clips)} episodes in {self.seconds['matching']:.2f} s{peak}"
         )
