@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sact_mm.classify.events.features import StepSettings, step_type
-from sact_mm.classify.events.marked import Mark, Marked, keep_steps
+from sact_mm.classify.events.marked import Mark, Marked, keep_steps, revise_marks
 from sact_mm.classify.events.step_model import StepModel, StepScorer
 from sact_mm.classify.events.timeline import FILE_LAG, Decoders
 from sact_mm.classify.events.training import LeftOut, fit_step_model
@@ -84,7 +84,7 @@ class EventLearner:
             for recording in given.recordings:
                 key: tuple[str, str | None] = source_digest(recording.source), None
                 marks = [Mark(each.start, each.end, each.label) for each in recording.widened(given.usual_seconds)]
-                marks = list(dict.fromkeys([*(examples[key].marks if key in examples else []), *marks]))
+                marks = revise_marks(examples[key].marks if key in examples else [], marks)
                 steps, end = keep_steps(read(recording.source, recording.fps, recording.name), marks, pieces)
                 recording.check_end(end)
                 examples[key] = Marked(
@@ -160,10 +160,8 @@ def _check(model: StepModel, recordings: Sequence[LeftOut], everything: Sequence
             folds.append(int(fold[span.start]))
     for recording, own, _, doubted in recordings:
         decoders = Decoders(model.actions, model.tracks, round(FILE_LAG / model.settings.seconds), {})
-        found, marked = (
-            [*decoders.add(own), *decoders.finish()],
-            [each._asdict() for each in recording.marks if each.label],
-        )
+        found = [*decoders.add(own), *decoders.finish()]
+        marked = [each._asdict() for each in recording.marks if each.label]
         match_events(found, marked)
         # An event that nobody marked is no mistake where the marks seem to be partial.
         events += [

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from mmengine.config import Config
 
@@ -86,10 +85,12 @@ class FewShotInferencer(Predictor):
 
     @property
     def events(self) -> EventLearner | None:
-        """The step model with its examples. It is None, and a sliding window searches, if example clips have gone."""
+        """The step model with its examples. If example clips have since gone or changed, a window slides instead."""
         if self._events is not None and "events" in self._unlearnt:
             examples, keep = self._unlearnt["events"]
-            if not all(isinstance(each.source, np.ndarray) or Path(each.source).exists() for each in examples.clips):
+            waiting = {id(each.source) for each in examples.clips}
+            names = {name for name, (source, _) in self._clips.places.items() if id(source) in waiting}
+            if not all(self._clips.source_of(each) for each in self._clips.examples if each.name in names):
                 return None
             self._events.learn(examples, keep, self.background)
             del self._unlearnt["events"]

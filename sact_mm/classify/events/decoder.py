@@ -89,10 +89,12 @@ class Decoder:
         self.ended, self.under_way = (
             (lengths - np.minimum(each, most), np.minimum(lengths - each, most)) for each in middles
         )
-        self._restart(np.append(np.full(shape[1], -EVENT_COST), 0.0))
+        self._restart(np.append(np.full(shape[1], -EVENT_COST), 0.0), [])
 
-    def _restart(self, entering: np.ndarray) -> None:
-        self.total[:] = -np.inf
+    def _restart(self, entering: np.ndarray, untold: list[Segment]) -> None:
+        # Ctrl-C can come while the latest steps are decoded again, and ``finish`` must then have the events before.
+        self.total[:], self.untold = -np.inf, untold
+        self.idle: tuple[float, Segment | None] = 0.0, None
         # The score of the best cut that the next step can go on from, as each action or as idle, and its last event.
         self.entering = entering
         self.after: list[Segment | None] = [None] * len(entering)
@@ -111,14 +113,15 @@ class Decoder:
         # Report what is nearly due as well, and decode the steps since then again, as following the last of that.
         final = [each for each in _chain(best) if each.stop <= self.now - self.lag // 2]
         again, self.now = list(self.recent)[final[-1].stop - self.now :], final[-1].stop
-        self._restart(self.order[final[-1].action].copy())
+        self._restart(self.order[final[-1].action].copy(), final)
         for step in again:
             self._advance(*step)
+        self.untold = []
         return final
 
     def finish(self) -> list[Segment]:
         """Return the remaining events, the last of which the recording's end may have cut short."""
-        return _chain(self._best(finished=True)) if self.now else []
+        return [*self.untold, *_chain(self._best(finished=True))] if self.now else []
 
     def _advance(self, start: float, end: float, probabilities: np.ndarray, progress: np.ndarray) -> None:
         # An event that outlasts the rows takes the last row, unless the one that is there has the better cut.
@@ -162,7 +165,7 @@ class Decoder:
 
     def _segment(self, row: int, action: int) -> Segment:
         at = row, action
-        score, due = float(self.probability[at] / self.steps[at]), int(min(self.due[at], self.now))
+        score, due = float(self.probability[at] / max(self.steps[at], 1)), int(min(self.due[at], self.now))
         return Segment(action, float(self.start[at]), self.end, score, self.now, self.previous[at], due)
 
     def _best(self, finished: bool) -> Segment | None:

@@ -29,6 +29,11 @@ class Mark(NamedTuple):
     end: float
     label: str | None
 
+    def overlaps(self, other: "Mark") -> bool:
+        """Whether two marks share more than their loose edges."""
+        shared = min(self.end, other.end) - max(self.start, other.start)
+        return shared > OVERLAP * min(self.end - self.start, other.end - other.start)
+
 
 class Marked(NamedTuple):
     """A recording's steps and marks, or those of a ``trimmed`` clip, which has one mark and perhaps a ``group``."""
@@ -45,6 +50,14 @@ class Marked(NamedTuple):
         first, stop = np.searchsorted(self.steps["start"] + self.steps["end"], [2 * mark.start, 2 * mark.end]).tolist()
         first = min(first, len(self.steps) - 1)
         return slice(first, max(stop, first + 1))
+
+
+def revise_marks(earlier: Sequence[Mark], added: Sequence[Mark]) -> list[Mark]:
+    """Add marks to a recording's. One that marks an action again, as a corrected answer does, replaces the earlier."""
+    kept = [
+        old for old in earlier if not any(old.label and old.label == new.label and old.overlaps(new) for new in added)
+    ]
+    return list(dict.fromkeys([*kept, *added]))
 
 
 def keep_steps(blocks: Iterable[np.ndarray], marks: Sequence[Mark], most_pieces: int) -> tuple[np.ndarray, float]:
@@ -93,9 +106,7 @@ def find_tracks(recordings: Sequence[Marked], actions: Sequence[str]) -> list[li
         for mark in sorted((each for each in recording.marks if each.label), key=lambda each: each.start):
             under_way = [each for each in under_way if each.end > mark.start]
             for other in under_way:
-                if min(mark.end, other.end) - mark.start > OVERLAP * min(
-                    mark.end - mark.start, other.end - other.start
-                ):
+                if mark.overlaps(other):
                     overlapping.add(frozenset((mark.label, other.label)))
             under_way.append(mark)
     tracks: list[list[int]] = []

@@ -90,3 +90,21 @@ def test_an_action_goes_on_unless_its_steps_show_it_starting_again(lag):
     assert decode(timing, sure, 0 * sure, lag)[0] == [(0, 400, 0)]
     rounds = np.tile(np.cos(np.pi * (np.arange(8) + 0.5) / 8), 50)[:, None]
     assert decode(timing, sure, 2 * rounds, lag)[0] == [(at, at + 8, 0) for at in range(0, 400, 8)]
+
+
+@pytest.mark.parametrize("calls", range(20, 60, 3))
+def test_an_interruption_loses_and_repeats_no_final_event(calls, monkeypatch):
+    timing, probabilities = Timing([4.0], [0.3], [0.02], np.zeros((2, 2)).tolist()), np.tile([0.99] * 4 + [0.01] * 4, 9)
+    decoder, found, left = Decoder(timing, 8, np.zeros(1)), [], iter(range(calls))
+
+    def advance(*step, whole=decoder._advance):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        whole(*step)
+
+    monkeypatch.setattr(decoder, "_advance", advance)
+    with pytest.raises(KeyboardInterrupt):
+        for at, probability in enumerate(probabilities):
+            found += decoder.add(at, at + 1, probability[None], np.zeros(1))
+    starts = [each.start for each in found + decoder.finish()]
+    assert starts == list(range(0, 8 * len(starts), 8)) and starts[-1] >= at - 16

@@ -102,6 +102,20 @@ def test_a_sliding_window_searches_if_the_clips_have_gone(steps_config):
     assert events(classifier, DAY)[-1:] == near(MARKS[-1:]) and classifier.step_scorer() is None
 
 
+def test_clips_that_changed_after_fit_are_not_learnt_from(steps_config):
+    clips = {name: [record([(name, 2)], seed)[0] for seed in range(2)] for name in ("wave", "dip")}
+    classifier = FewShotInferencer(steps_config).fit(clips, fps=FPS)
+    clips["wave"][0][:] = clips["dip"][0]
+    assert classifier.step_scorer() is None
+
+
+def test_an_action_that_is_marked_again_counts_once(steps_config):
+    frames, marks = record(TAUGHT)
+    classifier = FewShotInferencer(steps_config).fit(ranges((frames, marks)), fps=FPS)
+    classifier.add(ranges((frames, [(start + 0.1, end, name) for start, end, name in marks[:3]])), fps=FPS)
+    assert classifier.check()["events"]["true"] == len(marks)
+
+
 def test_actions_that_overlap_in_the_marks_overlap_in_the_answer(steps_config):
     def two(seed):
         left = record([(None, 2), ("wave", 8 + seed % 2), (None, 6 - seed % 2)], seed)
