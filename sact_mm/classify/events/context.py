@@ -15,7 +15,7 @@ BEHIND, AHEAD = 32, 4
 IS_NEAR = np.array([start >= -AHEAD for start, _ in SPANS])
 # Flow is divided by its length plus this share of the usual length, so that slight motion stays small.
 SOFTNESS = 0.3
-# Each cue keeps this many principal components. More changed no result, and made the model four times as large.
+# Each cue keeps this many principal components. 160 did no better, and the model's size grows with them.
 COMPONENTS = 96
 LOOKS = ("whole", "subject")
 

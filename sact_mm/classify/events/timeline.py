@@ -13,7 +13,7 @@ from sact_mm.classify.events.step_model import Scores, Track
 from sact_mm.video import Frame, Source
 
 # The seconds after its end at which an event is final. The step model looks a second ahead, so a live event is told
-# within 3 s. In a file, no later step changed an event that was this old.
+# within 3 s. A file can wait through several more events, whose order may still correct this one.
 LIVE_LAG, FILE_LAG = 1.25, 30.0
 # A curve of scores has at most this many points, which is more than a page is wide.
 MOST_POINTS = 2000
