@@ -16,6 +16,11 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# A process's first backward pass starts a thread for each device, after which no forked child can train. Fake CUDA
+# tensors make torch count a device, so that pass must come before any test makes them.
+if not torch.cuda.is_available():
+    torch.ones(1, requires_grad=True).backward()
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
