@@ -1,10 +1,9 @@
 """Drawn recordings of a textured block before a wall, with their marks."""
 
-import csv
-
 import numpy as np
 import pytest
 
+from benchmarks.events import write_marks
 from sact_mm.datasets.prepare.demo import write_video
 from sact_mm.utils.opencv import cv2
 
@@ -47,11 +46,6 @@ def ranges(*recordings):
         for start, end, action in marks:
             examples.setdefault(action, []).append((frames, start, end))
     return examples
-
-
-def write_marks(path, rows):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([("video", "start", "end", "label"), *rows])
 
 
 def write_task(folder, actions):

@@ -2,14 +2,12 @@
 
 import base64
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from sact_mm.classify.answers import Clip
@@ -21,7 +19,7 @@ from sact_mm.classify.examples.example import Example
 from sact_mm.classify.predictor import Predictor
 from sact_mm.classify.runtime import checksum
 from sact_mm.classify.runtime.onnx_session import FAILURES, open_session
-from sact_mm.classify.runtime.saved import check_motion_version
+from sact_mm.classify.runtime.saved import check_motion_version, understood
 from sact_mm.errors import UserError
 from sact_mm.motion import read_action, survey
 from sact_mm.utils.cache import DiskCache
@@ -31,18 +29,7 @@ from sact_mm.video.scaling import resize
 FORMAT = 2
 # The keys of the metadata: the description as JSON, and in base64 the step model's arrays and its backbone's graph.
 KEY, STEP_ARRAYS, STEP_BACKBONE = "sact_mm.exported", "sact_mm.step_model", "sact_mm.step_backbone"
-
-
-@contextmanager
-def _understood(path: str | Path) -> Iterator[None]:
-    """Name the file if what it holds does not make sense."""
-    symptoms: Any = (*FAILURES, SafetensorError, KeyError, IndexError, TypeError, ValueError, AttributeError)
-    try:
-        yield
-    except UserError:
-        raise
-    except symptoms as error:
-        raise UserError(f"{path} is damaged, or was not written by `sact export`.") from error
+_understood = partial(understood, otherwise="was not written by `sact export`", failures=FAILURES)
 
 
 def _run(path: str | Path, session: Any, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:

@@ -103,7 +103,8 @@ class Truth:
                 stated.add(self._labels[video])
                 each["truth"] = self._labels[video] if self._labels[video] in actions else None
         if self.timed:
-            taught = sum(Path(each["video"]).name in classifier.recordings for each in scored)
+            recordings = classifier.recordings
+            taught = sum(Path(each["video"]).name in recordings for each in scored)
         else:
             examples = {example.digest for example in classifier.examples}
             taught = sum(source_digest(Path(each["video"])) in examples for each in scored)

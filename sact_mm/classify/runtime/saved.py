@@ -81,14 +81,24 @@ def write_classifier(path: str | Path, contents: Contents, opened: dict[Path, st
 
 
 @contextmanager
-def understood(path: str | Path) -> Iterator[None]:
-    """Name the file if what it says does not make sense."""
+def understood(
+    path: str | Path,
+    otherwise: str = "is not a saved classifier or a folder of examples",
+    failures: tuple[type[Exception], ...] = (),
+) -> Iterator[None]:
+    """Name the file if what it says does not make sense.
+
+    Args:
+        otherwise: What is wrong with it, if it is not damaged.
+        failures: The errors of the library that reads it.
+    """
+    symptoms: Any = (*failures, SafetensorError, KeyError, IndexError, TypeError, ValueError, AttributeError)
     try:
         yield
     except UserError:
         raise
-    except (SafetensorError, KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or is not a saved classifier or a folder of examples.") from error
+    except symptoms as error:
+        raise UserError(f"{path} is damaged, or {otherwise}.") from error
 
 
 def read_classifier(path: str | Path) -> Contents:

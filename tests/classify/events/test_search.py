@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.events import write_marks
 from sact_mm.apis import FewShotInferencer
 from sact_mm.apis.outputs.truth import Truth
 from sact_mm.classify import event_learner
@@ -19,7 +20,7 @@ from sact_mm.engine import load_config
 from sact_mm.errors import UserError
 from sact_mm.video import VideoError
 from tests.helpers import tool
-from tests.recordings import BUSY, FPS, TAUGHT, events, near, ranges, record, write_marks, write_task
+from tests.recordings import BUSY, FPS, TAUGHT, events, near, ranges, record, write_task
 
 DAY, MARKS = record([(None, 3), ("dip", 2), ("dip", 2.3), ("dip", 1.8), (None, 3), ("wave", 12), (None, 3)], 7)
 

@@ -10,6 +10,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from benchmarks.events import write_marks
 from sact_mm.apis import FewShotInferencer, load_classifier
 from sact_mm.classify import onnx_writer
 from sact_mm.classify.events import step_model
@@ -19,7 +20,7 @@ from sact_mm.datasets.prepare.demo import write_video
 from sact_mm.errors import UserError
 from sact_mm.utils import cores
 from tests.helpers import ROOT, tool
-from tests.recordings import FPS, TAUGHT, events, near, record, write_marks
+from tests.recordings import FPS, TAUGHT, events, near, record
 
 DAY, MARKS = record([(None, 2), ("dip", 2), (None, 2), ("wave", 3), (None, 2)], 7)
 FILES = ["a.safetensors", "a.onnx"]
